@@ -1,0 +1,1 @@
+"""Ragged tensors on plain Zarr v3."""
