@@ -33,6 +33,11 @@ class AnyRunner:
         results.close()
         assert next(source) <= 5 + 2 * runner.workers
 
+    def test_at_once_narrows_the_wave(self, runner):
+        source = itertools.count()
+        assert next(runner.map(str, source, at_once=1)) == "0"
+        assert next(source) == 1
+
     def test_an_error_arrives_in_its_turn_with_no_task_left_running(self, runner, tmp_path):
         def task(i):
             if i == 25:

@@ -47,12 +47,14 @@ class Runner:
         self.name = name
         self.workers = workers  # how many tasks run at once
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], *, at_once: int | None = None
+    ) -> Generator[R, None, None]:
         """Yield `function(item)` for each item, in order.
 
-        At most `2 * workers` items are drawn ahead of the results taken. A task's exception is
-        raised as it is, in its turn. By then no other task is running, so the caller may clean
-        up; the same holds once the generator, or the runner, is closed.
+        At most `2 * workers` items, or `at_once` if fewer, are drawn ahead of the results taken.
+        A task's exception is raised as it is, in its turn. By then no other task is running, so
+        the caller may clean up; the same holds once the generator, or the runner, is closed.
         """
         for item in items:
             yield function(item)
@@ -72,14 +74,16 @@ class _Pool(Runner):
         self.window = 2 * workers  # a task waits behind each running one, so no worker idles
         self._flights: dict[int, deque[Any]] = {}
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], *, at_once: int | None = None
+    ) -> Generator[R, None, None]:
         shared = self._share(function)
         flight: deque[Any] = deque()
         self._flights[id(flight)] = flight
         try:
             for item in items:
                 flight.append(self._submit(shared, item))
-                if len(flight) >= self.window:
+                if len(flight) >= min(self.window, at_once or self.window):
                     yield self._next(flight)
             while flight:
                 yield self._next(flight)
@@ -225,7 +229,7 @@ class _Dask(_Remote):
         try:
             self._client, ours = self._dask.get_client(), False
         except ValueError:
-            self._client, ours = self._start(workers or loky.cpu_count(), stack), True
+            self._client, ours = self._start(workers or cpu_count(), stack), True
         # An adaptive cluster has no workers until it is given tasks.
         super().__init__("dask", workers or sum(self._client.nthreads().values()) or 1)
         if workers and not ours:
@@ -272,7 +276,7 @@ class _Ray(_Remote):
         self._ray = ray = require("ray", "ray")
         ours = not ray.is_initialized() and not os.environ.get("RAY_ADDRESS")
         if ours:
-            self._start(workers or loky.cpu_count(), stack)
+            self._start(workers or cpu_count(), stack)
         elif not ray.is_initialized():
             stack.callback(ray.shutdown)
             ray.init()
@@ -350,6 +354,11 @@ def _call(function: bytes, item: bytes) -> bytes:
     return outcome
 
 
+def cpu_count() -> int:
+    """The CPUs that this process may use, given its affinity and its container's quota."""
+    return int(loky.cpu_count())
+
+
 def check_scheduler(scheduler: str, workers: int | None) -> None:
     """Refuse bad options without starting anything."""
     if scheduler not in SCHEDULERS:
@@ -375,7 +384,7 @@ def open_runner(scheduler: str, workers: int | None = None) -> Iterator[Runner]:
             runner = Runner(scheduler, 1)
         elif scheduler in ("threads", "processes"):
             pool = _Threads if scheduler == "threads" else _Processes
-            runner = pool(scheduler, workers or loky.cpu_count())
+            runner = pool(scheduler, workers or cpu_count())
         else:
             runner = (_Dask if scheduler == "dask" else _Ray)(workers, stack)
         stack.callback(runner.close)
