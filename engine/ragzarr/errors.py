@@ -48,7 +48,7 @@ class AccessError(StorageError, PermissionError):
     """The credentials are missing, wrong, or do not allow the request."""
 
 
-class MissingExtraError(StorageError, ImportError):
+class MissingExtraError(Error, ImportError):
     """A feature needs a package that is not installed."""
 
 
@@ -60,8 +60,8 @@ class RowError(Error, IndexError):
     """An index selects rows or elements that do not exist."""
 
 
-class UnknownTensorError(Error, KeyError):
-    """A name is not in the schema."""
+class TensorNameError(SchemaError, KeyError):
+    """A name is not in the schema, or a row lacks one that is."""
 
     def __str__(self) -> str:
         # KeyError would show the message in quotes, with escapes.

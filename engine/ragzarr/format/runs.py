@@ -1,0 +1,72 @@
+"""Many small flat frames at once, with no Python statement run for each.
+
+These are shortcuts for `ChunkCodec`: they write the same bytes and read the same values.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from itertools import repeat
+
+import numpy as np
+
+from ragzarr.format import frames
+from ragzarr.format.checksum import crc32c
+from ragzarr.format.chunks import PROBE_FROM, ChunkCodec
+from ragzarr.format.frames import FIRST_BYTE
+from ragzarr.format.types import Array, Ints, overlapping
+
+_flat_ends = functools.lru_cache(maxsize=2**14)(frames.flat_ends)
+_FILLERS = np.array([bytes(4 + gap) for gap in range(8)], object)
+
+
+def largest_in_run(codec: ChunkCodec) -> int:
+    """The most real bytes that a flat part may have for `encode_run`."""
+    return {None: frames.BLOCK, "auto": PROBE_FROM - 1}.get(codec.compression, 0)
+
+
+def encode_run(codec: ChunkCodec, parts: Sequence[Array]) -> tuple[bytearray, Ints, Ints]:
+    """Stored chunks end to end, with gaps that keep their alignment; their offsets; lengths."""
+    count = len(parts)
+    reals = list(map(np.ndarray.tobytes, parts))
+    ends = map(_flat_ends, map(len, reals), repeat(codec.padded))
+    made = list(map(bytes.join, reals, ends))  # real.join((head, tail)) is head + real + tail
+    lengths = np.fromiter(map(len, made), np.int64, count) + 4
+    gaps = -lengths % codec.alignment
+    pieces = [b""] * (2 * count)
+    pieces[::2] = made
+    pieces[1::2] = _FILLERS[gaps].tolist()
+    run = bytearray().join(pieces)
+    stops = np.cumsum(lengths + gaps) - gaps
+    overlapping(run, "<u4")[stops - 4] = np.fromiter(map(crc32c, made), np.uint32, count)
+    return run, stops - lengths, lengths
+
+
+def view_run(
+    codec: ChunkCodec, memory: memoryview, starts: Ints, stops: Ints, heights: Ints
+) -> tuple[list[Array], Ints]:
+    """Views of the flat parts in checked chunks, and the positions that need `codec.decode`.
+
+    Part `i` has the shape `(heights[i], *tile[1:])`. A height of 0 gives an empty array.
+    """
+    inner, unit = codec.tile[1:], codec.alignment
+    step = math.prod(inner) * codec.dtype.itemsize
+    reals = heights * step
+    first = starts + FIRST_BYTE
+    words = overlapping(memory, "<u8")
+    head = frames.flat_ends(0, codec.padded)[0]
+    fits = (first + reals < stops) & (reals <= frames.BLOCK) & (first % unit == 0)
+    at = np.where(fits, starts, 0)
+    # Two overlapping words cover the 13 bytes. The second ends with the block's size.
+    block = (reals << 3 | (reals == codec.padded)).astype(np.uint64) << np.uint64(40)
+    fits &= words[at] == np.uint64(int.from_bytes(head[:8], "little"))
+    fits &= words[at + 5] == block | np.uint64(int.from_bytes(head[5:10], "little"))
+    # Row `i` of `rows` starts `unit` bytes after row `i - 1`, so one slice with a step of a
+    # whole row gives a contiguous array at any aligned offset.
+    count = max((len(memory) - step) // unit + 1, 0)
+    strides = (unit, *np.empty((1, *inner), codec.dtype).strides[1:])
+    rows = np.ndarray((count, *inner), codec.dtype, memory, 0, strides)
+    lows = first // unit
+    highs = np.where(fits, lows + reals // unit, 0)
+    cuts = map(slice, lows.tolist(), highs.tolist(), repeat(step // unit))
+    return list(map(rows.__getitem__, cuts)), np.flatnonzero(~fits & (heights > 0))
