@@ -1,0 +1,285 @@
+"""What S3, GCS and HTTP share: retries, versioned ranges fetched at once, and the disk cache."""
+
+import asyncio
+import collections
+import logging
+import random
+import re
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
+
+from fsspec.asyn import get_loop
+
+from ragzarr import _forking
+from ragzarr.errors import AccessError, Error, StorageError
+from ragzarr.format.types import Buffer
+from ragzarr.storage.base import Blob, ChangedError, HeldBlob, Span, Storage
+from ragzarr.storage.cache import DiskCache
+from ragzarr.storage.merging import Request, merge_spans
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+CONNECTIONS = 128
+PART_BYTES = 64 * 2**20  # an upload up to this size is one request; a larger one goes in parts
+
+_ATTEMPTS = 6
+_FIRST_WAIT = 0.1  # seconds, doubled each time: about 3 in all, which outlasts GCS's rate limit
+_AHEAD_BYTES = 128 * 2**20  # fetched ahead of a reader
+
+
+class PassingError(Exception):
+    """A fault that may not happen again, such as a dropped connection or a 503."""
+
+
+class RefusedError(Exception):
+    """A request's object is missing, or its condition does not hold."""
+
+
+class Reply(NamedTuple):
+    data: bytes
+    start: int  # of `data` in the object. A server may send more than was asked for.
+    size: int  # of the object
+    token: str | None
+
+    @classmethod
+    def of(cls, data: bytes, content_range: str | None, token: str | None) -> "Reply":
+        match = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", content_range or "")
+        if match is None:
+            return cls(data, 0, len(data), token)
+        if len(data) != int(match[2]) + 1 - int(match[1]):
+            raise PassingError("the reply was cut short")
+        return cls(data, int(match[1]), int(match[3]), token)
+
+
+class _Object(Blob):
+    __slots__ = ("key", "mark", "size", "storage", "token")
+
+    def __init__(self, storage: "RemoteStorage", key: str, size: int, token: str | None) -> None:
+        self.storage, self.key, self.size, self.token = storage, key, size, token
+        self.mark: tuple[int, bytes] | None = None
+
+    def read(self, start: int, length: int) -> Buffer:
+        (blob,) = self.storage.gather([(self, start, length)])
+        return blob.read(start, length)
+
+    def recognise_by(self, start: int, mark: bytes) -> None:
+        self.mark = start, mark
+
+
+class _Gone(Blob):
+    __slots__ = ("where",)
+
+    def __init__(self, where: str) -> None:
+        self.where = where
+
+    def read(self, start: int, length: int) -> Buffer:
+        raise ChangedError(f"{self.where} changed while it was being read.")
+
+
+class RemoteStorage(Storage):
+    """Requests run on fsspec's event loop. Each process makes a client of its own."""
+
+    remote = True
+
+    def __init__(
+        self, scheme: str, rest: str, options: Mapping[str, Any], cache: DiskCache | None
+    ) -> None:
+        self._arguments = scheme, rest, options, cache
+        self._options = options
+        self._cache = cache
+        self._lock = _forking.Lock()
+        self._clients: dict[int, Any] = {}  # by process; a parent's is kept, never closed or used
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    @abstractmethod
+    def _connect(self) -> Any:
+        """A new fsspec file system."""
+
+    @abstractmethod
+    async def _fetch(self, key: str, bytes_range: str | None, token: str | None) -> Reply | None:
+        """One GET. None if the object, or that version of it, is not there."""
+
+    @abstractmethod
+    async def _head(self, key: str) -> tuple[int, str | None] | None:
+        """The size and the token."""
+
+    @abstractmethod
+    def _classify(self, error: Exception, key: str) -> Exception:
+        """A library's error as a PassingError or as one of ragzarr's."""
+
+    def _by_status(self, status: int, detail: str, key: str) -> Exception:
+        answer = f"the server answered {status} {detail}".strip()
+        if status in (401, 403):
+            return AccessError(
+                f"Access to {self.where(key)} was denied: {answer}. Check the credentials and "
+                "their permissions. Without permission to list, a missing object looks the same."
+            )
+        if status in (408, 409, 429, 500, 502, 503, 504):
+            return PassingError(answer)
+        return StorageError(f"{self.where(key)}: {answer}.")
+
+    def _by_kind(self, error: Exception, key: str, network: tuple[type, ...] = ()) -> Exception:
+        import aiohttp
+
+        # A library's own message may quote a signed URL.
+        cause = re.sub(r"\?\S+|(?<=//)[^/\s]+@", "", str(error)) or type(error).__name__
+        if isinstance(error, (*network, aiohttp.ClientError, OSError)):
+            return PassingError(f"the endpoint could not be reached, or hung up ({cause})")
+        return StorageError(f"{self.where(key)}: {cause}")
+
+    @property
+    def _fs(self) -> Any:
+        if _forking.generation not in self._clients:
+            with self._lock.held:
+                if _forking.generation not in self._clients:
+                    self._clients[_forking.generation] = self._connect()
+        return self._clients[_forking.generation]
+
+    def _submit(self, make: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
+        try:
+            _ = self._fs  # connecting may block, so not on the event loop
+        except Error:
+            raise
+        except Exception as error:
+            raise StorageError(f"Cannot connect to {self.url}: {error}") from error
+        return asyncio.run_coroutine_threadsafe(make(), get_loop())
+
+    def _run(self, key: str, request: Callable[[], Awaitable[T]]) -> T:
+        return self._submit(lambda: self._retrying(key, request)).result()
+
+    async def _retrying(self, key: str, request: Callable[[], Awaitable[T]]) -> T:
+        for attempt in range(_ATTEMPTS):
+            if attempt:
+                await asyncio.sleep(_FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
+            try:
+                return await request()
+            except (Error, RefusedError):
+                raise
+            except Exception as error:
+                cause = error
+                fault = error if isinstance(error, PassingError) else self._classify(error, key)
+                if not isinstance(fault, PassingError):
+                    raise fault from error
+                logger.debug("Attempt %d at %s failed: %s", attempt + 1, self.where(key), fault)
+        raise StorageError(f"{self.where(key)}: {fault}, {_ATTEMPTS} times in a row.") from cause
+
+    def get(self, key: str) -> bytes | None:
+        reply = self._run(key, lambda: self._fetch(key, None, None))
+        return None if reply is None else reply.data
+
+    def token(self, key: str) -> str | None:
+        found = self._run(key, lambda: self._head(key))
+        return None if found is None else found[1]
+
+    def open(self, key: str, tail: int) -> tuple[Blob, Buffer] | None:
+        if self._cache is not None:  # asking for the version alone lets the cache serve the rest
+            found = self._run(key, lambda: self._head(key))
+            if found is None:
+                return None
+            blob, length = _Object(self, key, *found), min(tail, found[0])
+            try:
+                if blob.token is not None and length:
+                    return blob, blob.read(blob.size - length, length)
+            except ChangedError:
+                pass
+        reply = self._run(key, lambda: self._fetch(key, f"bytes=-{tail}", None))
+        return None if reply is None else (_Object(self, key, reply.size, reply.token), reply.data)
+
+    def gather(self, spans: Sequence[Span]) -> Iterable[Blob]:
+        ready: list[Blob | None] = [self._at_hand(*span) for span in spans]
+        wanted = [position for position, blob in enumerate(ready) if blob is None]
+        requests, which = merge_spans([spans[position] for position in wanted])
+        return self._deliver(ready, requests, which)
+
+    def _at_hand(self, blob: Blob, start: int, length: int) -> Blob | None:
+        if not isinstance(blob, _Object):
+            return blob
+        if self._cache is None or blob.token is None:
+            return None
+        data = self._cache.get(self._version(blob), start, length)
+        return None if data is None else HeldBlob(data, start)
+
+    def _version(self, blob: _Object) -> str:
+        return f"{self.where(blob.key)}\n{blob.token}\n{blob.size}"
+
+    def _deliver(
+        self, ready: list[Blob | None], requests: list[Request], which: list[int]
+    ) -> Iterator[Blob]:
+        """`requests` are in the order of first need, and `which` gives each absent span's."""
+        uses = collections.Counter(which)
+        futures: dict[int, Future[Blob]] = {}
+        arrived: dict[int, Blob] = {}
+        sent = ahead = 0
+        needed = iter(which)
+        try:
+            for blob in ready:
+                if blob is None:
+                    number = next(needed)
+                    while sent < len(requests) and (
+                        sent <= number or (ahead < _AHEAD_BYTES and len(futures) < 4 * CONNECTIONS)
+                    ):
+                        futures[sent] = self._start(requests[sent])
+                        ahead += requests[sent].stop - requests[sent].start
+                        sent += 1
+                    if number not in arrived:
+                        arrived[number] = self._keep(requests[number], futures.pop(number).result())
+                        ahead -= requests[number].stop - requests[number].start
+                    uses[number] -= 1
+                    blob = arrived[number] if uses[number] else arrived.pop(number)
+                yield blob
+        finally:
+            for future in futures.values():
+                future.cancel()
+
+    def _start(self, request: Request) -> Future[Blob]:
+        blob = request.blob
+        assert isinstance(blob, _Object)
+        # In the cache, the few extra bytes close the gap to the next chunk.
+        stop = min(request.stop + (16 if self._cache else 0), blob.size)
+        return self._submit(
+            lambda: self._retrying(blob.key, lambda: self._range(blob, request.start, stop))
+        )
+
+    async def _range(self, blob: _Object, start: int, stop: int) -> Blob:
+        data = await self._exact(blob, start, stop)
+        if data is not None and blob.token is None and blob.mark is not None:
+            at, mark = blob.mark  # versions never return, so the same mark means no change
+            if mark and bytes(await self._exact(blob, at, at + len(mark)) or b"") != mark:
+                data = None
+        return _Gone(self.where(blob.key)) if data is None else HeldBlob(data, start)
+
+    async def _exact(self, blob: _Object, start: int, stop: int) -> memoryview | None:
+        reply = await self._fetch(blob.key, f"bytes={start}-{stop - 1}", blob.token)
+        # Some servers ignore the condition, so look at what they say they sent.
+        if reply is None or reply.size != blob.size or blob.token not in (None, reply.token):
+            return None
+        if not reply.start <= start < stop <= reply.start + len(reply.data):
+            raise PassingError("the reply held another range")
+        return memoryview(reply.data)[start - reply.start : stop - reply.start]
+
+    def _keep(self, request: Request, fetched: Blob) -> Blob:
+        blob = request.blob
+        assert isinstance(blob, _Object)
+        if self._cache is not None and blob.token is not None and isinstance(fetched, HeldBlob):
+            data = fetched.read(request.start, fetched.size - request.start)
+            self._cache.put(self._version(blob), request.start, data)
+        return fetched
+
+
+def in_parts(pieces: Iterable[Buffer], size: int) -> Iterator[tuple[bytes, bool]]:
+    """(bytes, whether they are the last): parts of exactly `size`, then one of up to that."""
+    held: list[Buffer] = []
+    room = size
+    for piece in pieces:
+        while len(piece) > room:
+            view = memoryview(piece)
+            yield b"".join([*held, view[:room]]), False
+            held, piece, room = [], view[room:], size
+        held.append(piece)
+        room -= len(piece)
+    yield b"".join(held), True
