@@ -1,0 +1,1 @@
+"""Datasets: creating and opening them, handles, and replay after a lost race."""

@@ -1,0 +1,229 @@
+"""Creating, opening, cleaning and deleting datasets."""
+
+import itertools
+import math
+import os
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from ragzarr.commit import log
+from ragzarr.commit.prepare import attempts, make_record, ready_for_next
+from ragzarr.commit.publish import publish
+from ragzarr.commit.snapshot import Snapshot
+from ragzarr.dataset.dataset import Dataset
+from ragzarr.dataset.session import Session, WriteSession
+from ragzarr.dataset.writing import checked_length
+from ragzarr.errors import (
+    ArgumentError,
+    CorruptionError,
+    ExistsError,
+    NotFoundError,
+    ReadOnlyError,
+)
+from ragzarr.format import documents, keys
+from ragzarr.format.manifest import Manifest, TensorMeta
+from ragzarr.format.records import Record
+from ragzarr.schema.declare import parse_schema
+from ragzarr.storage.base import Storage
+from ragzarr.storage.locate import Location, connect
+
+Options = Mapping[str, Any] | None
+
+
+def create(
+    url: Location,
+    schema: Mapping[str, Any],
+    *,
+    length: int = 0,
+    overwrite: bool = False,
+    storage_options: Options = None,
+    durable: bool = True,
+) -> Dataset:
+    """Commit a dataset of `length` blank rows, and return a writable handle.
+
+    The location must be empty, or hold a ragzarr dataset if `overwrite` is true.
+    """
+    tensors = {name: TensorMeta.new(spec) for name, spec in parse_schema(schema).items()}
+    manifest = Manifest(1, keys.new_id(), checked_length(length), tensors)
+    storage = _writable(connect(url, storage_options, durable=durable))
+    for _ in attempts(storage):
+        before = _vacate(storage, overwrite=overwrite)
+        manifest = replace(manifest, version=before.version + 1 if before else 1)
+        record = make_record(storage, before, manifest, action="create")
+        if log.append(storage, record):
+            publish(storage, record)
+            break
+    return Dataset(WriteSession(storage, Snapshot(storage, manifest)))
+
+
+def open(
+    url: Location,
+    mode: str = "r",
+    *,
+    storage_options: Options = None,
+    durable: bool = True,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | str = "10GB",
+) -> Dataset:
+    """A handle at the latest commit: read-only, or writable with `mode="r+"`.
+
+    `cache` is a local folder that keeps up to `cache_size` of what is read from a bucket.
+    """
+    if mode not in ("r", "r+"):
+        raise ArgumentError(f'mode must be "r" or "r+", not {mode!r}. create() makes a dataset.')
+    storage = connect(url, storage_options, durable=durable, cache=cache, cache_size=cache_size)
+    if mode == "r":
+        return Dataset(Session(storage, Snapshot.latest(storage)))
+    return Dataset(WriteSession(_writable(storage), Snapshot.latest(storage)))
+
+
+def delete(url: Location, *, storage_options: Options = None) -> None:
+    """Remove a dataset's own objects, and nothing else. Stop its writers first."""
+    storage = _writable(connect(url, storage_options))
+    for _ in attempts(storage):
+        last = _last_commit(storage)
+        if last is None:
+            raise NotFoundError(f"There is no ragzarr dataset at {storage.url}.")
+        if last.action != "delete":
+            _publish_if_possible(storage, last)
+            tombstone = Manifest(last.manifest.version + 1, keys.new_id())
+            last = make_record(storage, last.manifest, tombstone, action="delete")
+            if not log.append(storage, last):
+                continue
+        _finish_delete(storage, last)
+        return
+
+
+def vacuum(
+    url: Location,
+    *,
+    older_than: timedelta | float = timedelta(days=1),
+    storage_options: Options = None,
+) -> int:
+    """Remove what writers staged and abandoned, and return the number of objects removed.
+
+    A writer counts as gone when it has staged nothing for `older_than` (a timedelta, or seconds).
+    If it was only slow, its commit raises ConflictError. Also finishes an interrupted
+    publishing, and rebuilds a damaged root `zarr.json`.
+    """
+    seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    if not isinstance(seconds, int | float) or not seconds >= 0:
+        raise ArgumentError(f"older_than must be a timedelta or seconds, not {older_than!r}.")
+    storage = _writable(connect(url, storage_options))
+    _repair(storage)
+    cutoff = time.time() - seconds if seconds else math.inf  # the store's clock may be ahead
+    abandoned = _abandoned(storage, cutoff)
+    for _ in attempts(storage):
+        snapshot = Snapshot.latest(storage)
+        if not ready_for_next(snapshot):
+            continue
+        before = snapshot.manifest
+        after = replace(before, version=before.version + 1, commit=keys.new_id())
+        details: dict[str, Any] = {
+            "action": "vacuum",
+            "message": "vacuum",
+            "revoked": tuple(abandoned),
+        }
+        record = make_record(storage, before, after, kept=before.length, **details)
+        if not abandoned:
+            break
+        if log.append(storage, record):
+            publish(storage, record)
+            break
+    doomed = [key for found in abandoned.values() for key in found]
+    with storage.exclusive():
+        doomed += [each.key for each in storage.list(keys.TEMPORARY) if each.modified < cutoff]
+        storage.delete(doomed)
+    return len(doomed)
+
+
+def _writable(storage: Storage) -> Storage:
+    if not storage.writable:
+        raise ReadOnlyError(f"{storage.url} can only be read. Write through s3:// or gs://.")
+    return storage
+
+
+def _last_commit(storage: Storage) -> Record | None:
+    """The newest record, going by the log, so that a damaged root is no obstacle."""
+    try:
+        root = log.read_root(storage)
+    except CorruptionError:
+        root = None
+    versions = log.versions(storage) if root is None else [root.version]
+    last = log.read(storage, versions[-1]) if versions else None
+    if last is None and root is not None:
+        last = Record(root, None, 0.0)  # a copy that left out the log
+    if last is not None:
+        *_, last = last, *log.after(storage, last.manifest.version)
+    return last
+
+
+def _publish_if_possible(storage: Storage, record: Record) -> None:
+    """Damage must not keep a dataset from being replaced or deleted."""
+    with suppress(CorruptionError):
+        ready_for_next(Snapshot(storage, record.manifest, record))
+
+
+def _vacate(storage: Storage, *, overwrite: bool) -> Manifest | None:
+    """The commit that a new dataset replaces, or None if the location is empty."""
+    try:
+        last = _last_commit(storage)
+    except NotFoundError as error:
+        raise ExistsError(f"{error} It is never overwritten. Choose another location.") from None
+    if last is not None and last.action == "delete":
+        _finish_delete(storage, last)
+    elif last is not None:
+        if not overwrite:
+            raise ExistsError(
+                f"There is already a dataset at {storage.url}. Pass overwrite=True to replace "
+                'it, or open it with mode="r+".'
+            )
+        _publish_if_possible(storage, last)
+        return last.manifest
+    for entry in storage.list():
+        if not entry.key.startswith(f"{keys.PRIVATE}/") and entry.key != ".DS_Store":
+            if log.read(storage, 1):  # another writer has just made one
+                return _vacate(storage, overwrite=overwrite)
+            raise ExistsError(
+                f"{storage.url} holds {entry.key!r} and is not a ragzarr dataset, so it is never "
+                "overwritten. Choose an empty location."
+            )
+    return None
+
+
+def _finish_delete(storage: Storage, tombstone: Record) -> None:
+    publish(storage, tombstone)
+    leftovers = itertools.chain(storage.list(keys.STAGED), storage.list(keys.TEMPORARY))
+    storage.delete([entry.key for entry in leftovers])
+    # Oldest first, so that a handle whose own record is there can trust the ones after it.
+    for version in log.versions(storage):
+        if version <= tombstone.manifest.version:
+            storage.delete([keys.record(version)])
+    storage.delete([keys.LOCK, keys.temporary()])  # the second prunes its empty folder
+
+
+def _repair(storage: Storage) -> None:
+    try:
+        Snapshot.latest(storage)
+    except CorruptionError:
+        last = _last_commit(storage)
+        if last is None:
+            raise
+        every = tuple(documents.node_documents(last.manifest))
+        publish(storage, replace(last, documents=every, removed_shards=(), removed_documents=()))
+
+
+def _abandoned(storage: Storage, cutoff: float) -> dict[str, list[str]]:
+    """Staged keys by id, for the ids whose newest object is older than `cutoff`."""
+    found, active = defaultdict(list), set()
+    for entry in storage.list(keys.STAGED):
+        if commit := keys.parse_staged(entry.key):
+            found[commit].append(entry.key)
+            if entry.modified >= cutoff:
+                active.add(commit)
+    return {commit: each for commit, each in found.items() if commit not in active}

@@ -1,0 +1,1 @@
+"""What a user declares, and the checks that values pass on their way in."""

@@ -1,0 +1,1 @@
+"""The dynamic tensor: indexing, batched reads and writes, and the sidecars."""

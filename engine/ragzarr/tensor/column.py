@@ -1,0 +1,120 @@
+"""Reads one tensor: its data array together with its sidecars."""
+
+from typing import Any
+
+import numpy as np
+
+from ragzarr.errors import CorruptionError
+from ragzarr.format import keys
+from ragzarr.format.manifest import TensorMeta
+from ragzarr.format.types import Array, Ints, Rows, Shape, row_array
+from ragzarr.tensor.dense import DenseArray
+from ragzarr.tensor.regions import Region
+from ragzarr.tensor.shardset import ShardSet, Wanted, Workspace
+from ragzarr.tensor.tiled import TiledArray
+
+
+class Column:
+    """Rows are already checked against the length. Results are the caller's to change."""
+
+    def __init__(self, name: str, meta: TensorMeta, workspace: Workspace, base_rows: int) -> None:
+        self.name = name
+        self.meta = meta
+        self.workspace = workspace
+        self.base_rows = base_rows
+        arrays = {
+            kind: ShardSet(array, workspace, base_rows) for kind, array in meta.arrays(name).items()
+        }
+        self.data = self.data_array(arrays[keys.DATA])
+        self.sizes = DenseArray(arrays[keys.SHAPES]) if meta.spec.ragged else None
+        self.flags = DenseArray(arrays[keys.PRESENT]) if meta.spec.optional else None
+        self._blank = meta.spec.blank_shape
+
+    def data_array(self, shards: ShardSet) -> DenseArray | TiledArray:
+        return DenseArray(shards) if shards.meta.dense else TiledArray(shards, self.meta.spec)
+
+    def stored_shapes(self, rows: Rows) -> Ints:
+        """As the sidecar has them, with zeros for unwritten rows. Not the caller's to change."""
+        if self.sizes is None:
+            return np.broadcast_to(np.array(self._blank, np.int64), (len(rows), len(self._blank)))
+        shapes = self.sizes.read(rows)
+        if (shapes.view(np.uint64) > np.array(self.meta.bound, np.uint64)).any():
+            where = self.workspace.snapshot.storage.where(self.sizes.shards.meta.path)
+            raise CorruptionError(f"{where} has a shape outside max_shape {self.meta.bound}.")
+        return shapes
+
+    def shapes(self, rows: Rows) -> Ints:
+        shapes: Ints = np.maximum(self.stored_shapes(rows), np.array(self._blank, np.int64))
+        return np.ascontiguousarray(shapes)
+
+    def present(self, rows: Rows) -> Array:
+        return np.ones(len(rows), bool) if self.flags is None else self.flags.read(rows)
+
+    def one(self, row: int) -> Array | None:
+        if self.flags and not self.flags.row(row):
+            return None
+        if isinstance(self.data, DenseArray):
+            return self.data.row(row).copy()
+        shape = tuple(self.sizes.row(row).tolist()) if self.sizes else self._blank
+        if not all(map(int.__le__, shape, self.meta.bound)) or min(shape) < 0:
+            self.stored_shapes(range(row, row + 1))  # raises
+        return self.data.one(row, shape)
+
+    def values(self, rows: Rows, shapes: Ints | None = None) -> Any:
+        """A list if the tensor is ragged, else one array. None comes as a blank sample."""
+        if isinstance(self.data, DenseArray):
+            return self.data.read(rows)
+        spec = self.meta.spec
+        out = [None] * len(rows) if spec.ragged else np.zeros((len(rows), *self._blank), spec.dtype)
+        self.data.read(rows, self.stored_shapes(rows) if shapes is None else shapes, out)
+        return out
+
+    def many(self, rows: Rows) -> Any:
+        """A list if the tensor is ragged or optional, else one array."""
+        values = self.values(rows)
+        if self.flags is None:
+            return values
+        if not isinstance(values, list):
+            values = [values[at, ...] for at in range(len(rows))]
+        flags = self.flags.read(rows).tolist()
+        return [value if flag else None for value, flag in zip(values, flags, strict=True)]
+
+    def region(self, row: int, index: tuple[Any, ...], shape: Shape) -> Region:
+        return Region(index, shape, f'"{self.name}" row {row}')
+
+    def regions(self, rows: Rows, index: tuple[Any, ...]) -> list[Array | None]:
+        """`sample[index]` for each row, from the tiles that it touches."""
+        present = self.present(rows).tolist()
+        regions = [
+            self.region(row, index, tuple(shape)) if flag else None
+            for row, shape, flag in zip(rows, self.shapes(rows).tolist(), present, strict=True)
+        ]
+        if isinstance(self.data, DenseArray):
+            values = self.data.read(rows)
+            return [
+                np.array(values[at, ...][index], order="C") if flag else None
+                for at, flag in enumerate(present)
+            ]
+        dtype = self.meta.spec.dtype
+        blocks = [np.zeros(region.block if region else 0, dtype) for region in regions]
+        wanted, targets = self.touched(rows, regions)
+        for position, part in self.data.parts(wanted):
+            at, outside, inside = targets[position]
+            blocks[at][outside] = part[inside]
+        return [
+            None if region is None else np.require(block[region.index], None, ("C", "W"))
+            for region, block in zip(regions, blocks, strict=True)
+        ]
+
+    def touched(
+        self, rows: Rows, regions: list[Region | None]
+    ) -> tuple[list[Wanted], list[tuple[int, Any, Any]]]:
+        """The chunks under the regions, and for each (which region, block index, part index)."""
+        assert isinstance(self.data, TiledArray)
+        wanted, targets = [], []
+        shapes = self.stored_shapes(rows).tolist()
+        for at, (row, region) in enumerate(zip(row_array(rows).tolist(), regions, strict=True)):
+            for place, outside, inside in region.tiles(self.data.tile) if region else ():
+                wanted.append(self.data.locate(row, place, shapes[at]))
+                targets.append((at, outside, inside))
+        return wanted, targets

@@ -1,0 +1,204 @@
+"""The shards of one Zarr array as a handle sees them: committed, staged, or edited in memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragzarr.commit.snapshot import Snapshot
+from ragzarr.commit.staging import Staging
+from ragzarr.errors import CorruptionError, StorageError
+from ragzarr.format import keys, shards
+from ragzarr.format.checksum import INTACT, crc32c
+from ragzarr.format.chunks import LEAD, ChunkCodec
+from ragzarr.format.manifest import ArrayMeta
+from ragzarr.format.types import Array, Buffer, Ints, Shape, ShardKey, scratch
+from ragzarr.storage.base import Blob, ChangedError, HeldBlob
+from ragzarr.tensor.cache import Cache
+
+# What a write buffer holds for a slot: a part, an empty array to remove the chunk, or a stored
+# chunk that moves as it is.
+Pending: TypeAlias = Array | memoryview
+
+# A chunk to read: its shard, its slot, and its part's shape (None for its stored bytes).
+Wanted: TypeAlias = tuple[ShardKey, int, Shape | None]
+
+RETRIES = 100  # of a read whose shard keeps being replaced
+
+_COPY_BELOW = 8192  # copying a chunk this small is cheaper than preparing memory to read it into
+_WHOLE_SIDECAR = 2**19  # on a bucket, a sidecar shard up to this size comes with its index
+
+
+@dataclass
+class Workspace:
+    """What the arrays of one handle share."""
+
+    snapshot: Snapshot
+    staging: Staging | None = None
+    cache: Cache = field(default_factory=Cache)
+
+
+class Shard:
+    __slots__ = ("blob", "index", "table", "where")
+
+    def __init__(self, blob: Blob, index: Ints, where: str) -> None:
+        self.blob = blob
+        self.index = index
+        self.table = index.reshape(-1).data  # gives Python ints several times faster
+        self.where = where
+
+
+@dataclass
+class Edit:
+    """Changes to a shard that are not staged yet."""
+
+    exists: bool  # whether there is an earlier version
+    keep: int  # that version's chunks count for the slots below this
+    chunks: dict[int, Pending] = field(default_factory=dict)
+    size: int = 0  # an upper bound on the memory held
+
+
+class ShardSet:
+    """Reading is thread-safe as long as nobody edits."""
+
+    def __init__(self, meta: ArrayMeta, workspace: Workspace, base_rows: int) -> None:
+        self.meta = meta
+        self.workspace = workspace
+        self.storage = workspace.snapshot.storage
+        # Committed shards may hold later rows than these, appended by other writers.
+        self.base_rows = base_rows
+        layout = meta.layout
+        tile = (layout.chunk_rows, *layout.tile) if meta.dense else layout.tile
+        self.codec = ChunkCodec(tile, meta.dtype, meta.compression)
+        self.loaded: dict[ShardKey, Shard] = {}
+        self.staged: dict[ShardKey, str] = {}  # -> tag
+        self.edits: dict[ShardKey, Edit] = {}
+
+    def exists(self, key: ShardKey) -> bool:
+        """For ragged data the caller knows from the sidecar, and asks only for what exists."""
+        stored = self.meta.stored
+        return stored is None or key in self.staged or self.meta.shard_number(key) in stored
+
+    def staged_key(self, key: ShardKey, tag: str) -> str:
+        assert self.workspace.staging is not None
+        return keys.staged(self.workspace.staging.commit, tag, key)
+
+    def load(self, wanted: Iterable[ShardKey]) -> dict[ShardKey, Shard]:
+        """Shards that must exist. The result holds them even if the cache cannot."""
+        found, absent = {}, []
+        for key in wanted:
+            if (shard := self.loaded.get(key)) is None:
+                absent.append(key)
+            else:
+                found[key] = shard
+        if absent:
+            opened = self.storage.map(self._open, absent)
+            if not all(key in self.staged for key in absent):
+                self.workspace.snapshot.poll()  # before any other thread can see them
+            for key, (shard, held) in zip(absent, opened, strict=True):
+                found[key] = shard
+                self.workspace.cache.add(self.loaded, key, shard, shard.index.nbytes + held)
+        return found
+
+    def _open(self, key: ShardKey) -> tuple[Shard, int]:
+        meta, snapshot = self.meta, self.workspace.snapshot
+        name, end = keys.shard(meta.path, key), shards.end_size(meta.slots)
+        sidecar = self.storage.remote and not meta.path.endswith(keys.DATA)
+        asked = max(end, _WHOLE_SIDECAR * sidecar)
+        found: tuple[Blob, Buffer, str | None] | None
+        if key in self.staged:
+            place = self.staged_key(key, self.staged[key])
+            opened = self.storage.open(place, asked)
+            found = opened and (*opened, None)
+        else:
+            place, found = name, snapshot.open_shard(name, asked)
+        where = self.storage.where(place)
+        if found is None:
+            raise CorruptionError(f"{where} is lost.")
+        blob, tail, commit = found
+        try:
+            index, trailer = shards.decode_end(tail, blob.size, meta.slots, name)
+        except ValueError as error:
+            raise CorruptionError(f"{where} is damaged: {error}.") from error
+        if commit and trailer != shards.trailer(commit, name) and not snapshot.poll():
+            raise CorruptionError(f"{where} is out of date, and its staged copy is lost.")
+        if key not in self.staged:
+            rows = self.base_rows - key[0] * meta.layout.shard_rows
+            index[max(-(-rows // meta.layout.chunk_rows), 0) :] = -1
+        if self.storage.remote and len(tail) == blob.size:
+            return Shard(HeldBlob(tail), index, where), len(tail)
+        blob.recognise_by(blob.size - end, trailer)
+        return Shard(blob, index, where), 0
+
+    def read(self, wanted: Sequence[Wanted]) -> Iterator[tuple[int, Any]]:
+        """(position in `wanted`, the part or stored bytes) for each chunk that exists.
+
+        They come in no set order. Parts are the caller's to change; a chunk that is still in the
+        write buffer comes as a part even if its stored bytes were asked for.
+        """
+        todo: Sequence[int] = range(len(wanted))
+        if self.edits:
+            todo = []
+            for position, (key, slot, shape) in enumerate(wanted):
+                edit = self.edits.get(key)
+                if edit is None or (slot < edit.keep and slot not in edit.chunks):
+                    todo.append(position)
+                elif (pending := edit.chunks.get(slot)) is not None and pending.nbytes:
+                    yield position, self._from_buffer(pending, shape)
+        for _ in range(RETRIES):
+            found = self.load(filter(self.exists, {wanted[position][0] for position in todo}))
+            spans, places, again = [], [], []
+            for position in todo:
+                key, slot, _ = wanted[position]
+                if (shard := found.get(key)) and (start := shard.table[2 * slot]) >= 0:
+                    spans.append((shard.blob, start, shard.table[2 * slot + 1]))
+                    places.append(position)
+            blobs = self.storage.gather(spans)
+            for blob, (_, start, length), position in zip(blobs, spans, places, strict=True):
+                key, _, shape = wanted[position]
+                try:
+                    yield position, self.fetch(found[key], blob, start, length, shape)
+                except ChangedError:
+                    self.loaded.pop(key, None)
+                    again.append(position)
+            if not (todo := again):
+                return
+        raise self.unsteady()
+
+    def _from_buffer(self, pending: Pending, shape: Shape | None) -> Pending:
+        if isinstance(pending, np.ndarray):
+            return pending.copy()
+        if shape is None:
+            return pending
+        return self.codec.decode(bytearray(LEAD) + pending, LEAD, LEAD + len(pending), shape)
+
+    def fetch(self, shard: Shard, blob: Blob, start: int, length: int, shape: Shape | None) -> Any:
+        """Read, check and decode one chunk."""
+        chunk: Buffer
+        memory: bytearray | memoryview
+        if length < _COPY_BELOW:
+            chunk = blob.read(start, length)
+            memory = bytearray(LEAD) + chunk
+        else:
+            memory = scratch(LEAD + length)
+            chunk = memory[LEAD:]
+            blob.read_into(start, chunk)
+        try:
+            if crc32c(chunk) != INTACT:
+                raise ValueError("it fails its checksum")
+            if shape is None:
+                return memoryview(memory)[LEAD:]
+            return self.codec.decode(memory, LEAD, LEAD + length, shape)
+        except ValueError as error:
+            raise damaged(shard, start, error) from error
+
+    def unsteady(self) -> StorageError:
+        return StorageError(
+            f"The shards of {self.storage.where(self.meta.path)} were replaced {RETRIES} times "
+            "while one call was using them. Try again when writers commit less often."
+        )
+
+
+def damaged(shard: Shard, start: int, cause: object) -> CorruptionError:
+    return CorruptionError(f"{shard.where} is damaged in the chunk at byte {start}: {cause}.")
