@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from types import TracebackType
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ragzarr.commit import log
 from ragzarr.dataset import reading, writing
@@ -13,6 +13,9 @@ from ragzarr.dataset.tensorview import TensorView, each_sample, iteration_blocks
 from ragzarr.errors import ArgumentError, CorruptionError, RowError
 from ragzarr.format import keys
 from ragzarr.schema.declare import Tensor, as_tensor
+
+if TYPE_CHECKING:
+    from ragzarr.dataset.views import DatasetView
 
 
 class Commit(NamedTuple):
@@ -80,6 +83,17 @@ class Dataset:
                     yield {name: next(samples) for name, samples in batch.items()}
                 except StopIteration:  # the handle moved to a commit with fewer rows
                     return
+
+    def __getitems__(self, rows: list[int]) -> list[dict[str, Any]]:
+        """Several rows in one read. PyTorch's DataLoader calls this."""
+        batch = {name: list(each_sample(values)) for name, values in self[list(rows)].items()}
+        return [{name: samples[at] for name, samples in batch.items()} for at in range(len(rows))]
+
+    def select(self, rows: Any) -> "DatasetView":
+        """A read-only view of some rows, in the order given. It copies nothing."""
+        from ragzarr.dataset.views import select
+
+        return select(self, rows)
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. An optional tensor that is left out gets None."""
