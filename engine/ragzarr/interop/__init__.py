@@ -1,0 +1,1 @@
+"""Moving data in from other formats and libraries, and out to them."""
