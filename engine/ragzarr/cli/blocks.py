@@ -1,0 +1,169 @@
+"""ragzarr blocks: split, merge, rechunk and verify large dense arrays."""
+
+import contextlib
+import json
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from ragzarr.blocks import Plan, jobs
+from ragzarr.blocks.compare import Verification
+from ragzarr.compute.schedulers import SCHEDULERS
+
+Command = Callable[..., None]
+
+
+def _shape(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        sizes = [int(size) for size in re.split("[,x]", text.strip("()[], "))]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a shape such as 64,64,-1") from None
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+def _json(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if isinstance(options := json.loads(text), dict):
+            return options
+    raise click.BadParameter('expected a JSON object such as {"anon": true}')
+
+
+def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+_common = _options(
+    click.option(
+        "--max-mem",
+        default=jobs.MAX_MEM,
+        show_default=True,
+        metavar="SIZE",
+        help="The memory that all workers together may use.",
+    ),
+    click.option("--dry-run", is_flag=True, help="Check the arrays, print the plan and stop."),
+    click.option("--workers", type=click.IntRange(min=1), help="[default: one for each CPU]"),
+    click.option("--temp-dir", metavar="DIR", help="Where a temporary array goes, if needed."),
+    click.option("--storage-options", metavar="JSON", callback=_json, help="Options for fsspec."),
+    click.option(
+        "--progress/--no-progress",
+        default=None,
+        callback=lambda ctx, param, value: sys.stderr.isatty() if value is None else value,
+        help="Show a progress bar.  [default: on a terminal]",
+    ),
+)
+_writing = _options(
+    click.option("--overwrite", is_flag=True, help="Replace the target if it exists."),
+    click.option(
+        "--scheduler", type=click.Choice(SCHEDULERS), default="threads", show_default=True
+    ),
+    _common,
+)
+_compression = click.option(
+    "--compression",
+    type=click.Choice(["zstd", "none"]),
+    default="zstd",
+    show_default=True,
+    callback=lambda ctx, param, value: None if value == "none" else value,
+    help="For a Zarr target.",
+)
+_SHAPE: dict[str, Any] = {"metavar": "SHAPE", "callback": _shape}
+
+
+@contextlib.contextmanager
+def _tidy_on_sigterm() -> Iterator[None]:
+    """Let `kill`, and a batch system's time limit, remove a job's files as Ctrl-C does."""
+    try:
+        before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    except ValueError:  # not the main thread
+        before = None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)
+
+
+@click.group()
+@click.pass_context
+def blocks(ctx: click.Context) -> None:
+    """Re-cut dense arrays that are larger than memory.
+
+    An array is an HDF5 dataset (file.h5:/data), a .npy file, a Zarr array at any URL, or a folder
+    of blocks. A shape is written 64,64,-1, where -1 is a whole axis; one number serves all axes.
+    """
+    ctx.with_resource(_tidy_on_sigterm())
+
+
+@blocks.command()
+@click.argument("source")
+@click.argument("folder")
+@click.option("--block-shape", required=True, help="The shape of a block.", **_SHAPE)
+@click.option("--format", type=click.Choice(["hdf5", "npy"]), default="hdf5", show_default=True)
+@_writing
+def split(**options: Any) -> None:
+    """Write SOURCE as block files in FOLDER."""
+    click.echo(jobs.split(**options))
+
+
+@blocks.command()
+@click.argument("folder")
+@click.argument("target")
+@click.option("--chunks", help="For an HDF5 or Zarr target.", **_SHAPE)
+@_compression
+@_writing
+def merge(**options: Any) -> None:
+    """Join the block files in FOLDER as one array."""
+    click.echo(jobs.merge(**options))
+
+
+@blocks.command()
+@click.argument("source")
+@click.argument("target")
+@click.option("--chunks", help="The new shape of a block or chunk.", **_SHAPE)
+@click.option(
+    "--format",
+    type=click.Choice(["hdf5", "npy", "zarr"]),
+    help="What a target folder holds.  [default: zarr if so named, else hdf5 blocks]",
+)
+@_compression
+@_writing
+@click.option(
+    "--target-options", metavar="JSON", callback=_json, help="For a target in another store."
+)
+def rechunk(**options: Any) -> None:
+    """Copy SOURCE to TARGET with another block or chunk shape."""
+    click.echo(jobs.rechunk(**options))
+
+
+@blocks.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--rtol", default=0.0, help="Tolerance relative to B.")
+@click.option("--atol", default=0.0, help="Absolute tolerance.")
+@_common
+def verify(
+    dry_run: bool, temp_dir: str | None, progress: bool, storage_options: Any, **options: Any
+) -> None:
+    """Compare A and B. Exit with 1, and name the first block, if they differ."""
+    job = Verification(options=storage_options, **options)
+    if dry_run and isinstance(job.plan, Plan):
+        # The plan's writes are the reads of the second array.
+        click.echo(str(job.plan).replace("\nwrites  ", "\ncompares"))
+        return
+    result = job.run(temp_dir, progress)
+    click.echo(result)
+    if not result:
+        raise click.exceptions.Exit(1)
