@@ -1,0 +1,77 @@
+"""Options that several commands share."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from ragzarr.compute.schedulers import SCHEDULERS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LOOKS_LIKE_JSON = re.compile(r'true|false|null|-?[0-9]+(\.[0-9]+)?|[\[{"].*', re.DOTALL)
+_ALWAYS_TEXT = ("key", "secret", "username", "password", "project", "profile")  # even if digits
+
+
+def _parse_options(
+    ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any] | None:
+    # The messages never quote what was given, since it may be a secret.
+    options: dict[str, Any] = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if value in ("True", "False"):
+            value = value.lower()
+        try:
+            if text.lstrip().startswith("{"):
+                options.update(json.loads(text))
+            elif not (equals and key):
+                raise click.BadParameter("expected KEY=VALUE, such as anon=true, or a JSON object")
+            elif key not in _ALWAYS_TEXT and _LOOKS_LIKE_JSON.fullmatch(value):
+                options[key] = json.loads(value)
+            else:
+                options[key] = value
+        except (ValueError, RecursionError):
+            raise click.BadParameter("a value starts like JSON, but is not valid JSON") from None
+    return options or None
+
+
+def fsspec_option(flag: str, help: str) -> Callable[[F], F]:
+    """`--NAME-option KEY=VALUE`, repeatable. The command gets `NAME_options`, a dict or None."""
+    return click.option(
+        flag,
+        f"{flag}s",
+        f"{flag.lstrip('-').replace('-', '_')}s",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_parse_options,
+        help=help,
+    )
+
+
+def storage_option(command: F) -> F:
+    """The command gets `storage_options`."""
+    help = "An fsspec option for a bucket, such as anon=true, or a JSON object. Repeatable."
+    return fsspec_option("--storage-option", help)(command)
+
+
+def progress_option(command: F) -> F:
+    """The command gets `progress`, a bool."""
+    return click.option(
+        "--progress/--no-progress",
+        default=None,
+        callback=lambda ctx, param, value: sys.stderr.isatty() if value is None else value,
+        help="Show a progress bar.  [default: on a terminal]",
+    )(command)
+
+
+def scheduler_options(command: F) -> F:
+    """The command gets `scheduler` and `workers`, each None unless given."""
+    scheduler = click.option("--scheduler", type=click.Choice(SCHEDULERS), help="Where work runs.")
+    workers = click.option(
+        "--workers", type=click.IntRange(min=1), help="How many tasks run at once."
+    )
+    return scheduler(workers(command))
