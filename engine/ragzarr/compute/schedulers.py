@@ -43,6 +43,8 @@ class WorkerError(Error, RuntimeError):
 class Runner:
     """Runs tasks one by one in the calling thread. Subclasses run them elsewhere."""
 
+    remote = False  # whether tasks run in other processes
+
     def __init__(self, name: str, workers: int) -> None:
         self.name = name
         self.workers = workers  # how many tasks run at once
@@ -135,6 +137,8 @@ class _Threads(_Pool):
 class _Remote(_Pool):
     """Workers in other processes. Everything travels as bytes, so that every scheduler treats
     values and errors alike: Dask would look inside lists, and Ray return read-only arrays."""
+
+    remote = True
 
     def require_shared(self, url: str | os.PathLike[str], *, writable: bool = True) -> None:
         url = os.fspath(url)
@@ -350,7 +354,9 @@ def _call(function: bytes, item: bytes) -> bytes:
             outcome = cloudpickle.dumps((error, trace))
             pickle.loads(outcome)  # fails for most exceptions with an __init__ of their own
         except Exception:  # noqa: BLE001
-            outcome = pickle.dumps((WorkerError(f"{type(error).__name__}: {error}"), trace))
+            stand_in = WorkerError(f"{type(error).__name__}: {error}")
+            stand_in.__notes__ = list(getattr(error, "__notes__", ()))
+            outcome = pickle.dumps((stand_in, trace))
     return outcome
 
 
