@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from ragzarr.commit import log
 from ragzarr.dataset import reading, writing
 from ragzarr.dataset.attrs import Attrs
+from ragzarr.dataset.catalogs import catalog_of
 from ragzarr.dataset.session import Session
 from ragzarr.dataset.tensorview import TensorView, each_sample, iteration_blocks
 from ragzarr.errors import ArgumentError, CorruptionError, RowError
 from ragzarr.format import keys
-from ragzarr.schema.declare import Tensor, as_tensor
+from ragzarr.schema.declare import Tensor
+from ragzarr.schema.field import Field
 
 if TYPE_CHECKING:
     from ragzarr.dataset.views import DatasetView
@@ -41,10 +43,9 @@ class Dataset:
         return self._session.view.snapshot.manifest.version
 
     @property
-    def schema(self) -> dict[str, Tensor]:
+    def schema(self) -> dict[str, Tensor | Field]:
         """A copy of the declarations, by full name."""
-        columns = dict(self._session.view.columns)
-        return {name: as_tensor(column.meta.spec) for name, column in columns.items()}
+        return catalog_of(self._session.view).schema
 
     @property
     def attrs(self) -> Attrs:
@@ -54,11 +55,11 @@ class Dataset:
         return self._session.view.length
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self._session.view.columns
+        return isinstance(name, str) and name in catalog_of(self._session.view).tensors
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
-            if key not in self:
+            if key not in self._session.view.columns and key not in self:
                 raise self._session.view.unknown(key)
             return TensorView(self._session, key)
         if not isinstance(key, tuple):
@@ -76,7 +77,7 @@ class Dataset:
             self._session.write(writing.assign, key, value)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for rows in iteration_blocks(self._session, list(self._session.view.columns)):
+        for rows in iteration_blocks(self._session, reading.names_of(self._session.view)):
             batch = {name: each_sample(values) for name, values in self[rows].items()}
             for _ in range(rows.stop - rows.start):
                 try:
@@ -165,7 +166,7 @@ class Dataset:
         state = "closed" if session.closed else f"mode {session.mode}"
         if view is not None:
             version = view.snapshot.manifest.version
-            state = f"{view.length} rows of {list(view.columns)}, version {version}, {state}"
+            state = f"{view.length} rows of {reading.names_of(view)}, version {version}, {state}"
         return f"<ragzarr.Dataset {self.url!r}: {state}>"
 
 

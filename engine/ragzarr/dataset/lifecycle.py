@@ -28,7 +28,7 @@ from ragzarr.errors import (
 from ragzarr.format import documents, keys
 from ragzarr.format.manifest import Manifest, TensorMeta
 from ragzarr.format.records import Record
-from ragzarr.schema.declare import parse_schema
+from ragzarr.schema.catalog import Catalog
 from ragzarr.storage.base import Storage
 from ragzarr.storage.locate import Location, connect
 
@@ -48,8 +48,9 @@ def create(
 
     The location must be empty, or hold a ragzarr dataset if `overwrite` is true.
     """
-    tensors = {name: TensorMeta.new(spec) for name, spec in parse_schema(schema).items()}
-    manifest = Manifest(1, keys.new_id(), checked_length(length), tensors)
+    catalog = Catalog.parse(schema)
+    tensors = {name: TensorMeta.new(spec) for name, spec in catalog.specs.items()}
+    manifest = Manifest(1, keys.new_id(), checked_length(length), tensors, catalog.documents)
     storage = _writable(connect(url, storage_options, durable=durable))
     for _ in attempts(storage):
         before = _vacate(storage, overwrite=overwrite)

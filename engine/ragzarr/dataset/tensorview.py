@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ragzarr.dataset import reading, writing
+from ragzarr.dataset.catalogs import catalog_of
 from ragzarr.dataset.session import Session
-from ragzarr.dataset.view import View
 from ragzarr.errors import ShapeError
-from ragzarr.format.manifest import TensorMeta
+from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Ints, Shape
+from ragzarr.schema.field import Field
 from ragzarr.tensor import transfer
 from ragzarr.tensor.column import Column
 
@@ -23,17 +24,9 @@ def iteration_blocks(session: Session, names: list[str]) -> Iterator[slice]:
     length = session.view.length
     for start in range(0, length, _LOOK_AHEAD):
         rows = slice(start, min(start + _LOOK_AHEAD, length))
-        sizes = session.read(_row_bytes, names, rows)
+        sizes = session.read(reading.row_bytes, names, rows)
         for cut in transfer.blocks(sizes[:, None], 1, _ITERATION_BYTES):
             yield slice(start + cut.start, start + cut.stop)
-
-
-def _row_bytes(view: View, names: list[str], rows: slice) -> Ints:
-    sizes = np.zeros(len(range(view.length)[rows]), np.int64)
-    for name in names:
-        shapes = reading.sidecar(view, name, Column.shapes, rows)
-        sizes += shapes.prod(axis=1) * view.column(name).meta.spec.dtype.itemsize
-    return sizes
 
 
 def each_sample(batch: Any) -> Iterator[Any]:
@@ -65,29 +58,29 @@ class Sidecar:
 
 
 class TensorView:
-    """One tensor of a dataset. It follows its handle from commit to commit."""
+    """One tensor or field of a dataset. It follows its handle from commit to commit."""
 
     def __init__(self, session: Session, name: str) -> None:
         self._session = session
         self.name = name
 
     @property
-    def _meta(self) -> TensorMeta:
-        return self._session.read(reading.metadata, self.name)
+    def _declared(self) -> Field | Spec:
+        return self._session.read(reading.declared, self.name)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._meta.spec.dtype
+        return self._declared.dtype
 
     @property
     def shape(self) -> tuple[int | None, ...]:
         """The number of rows, then the declared shape, with None on ragged axes."""
-        return (len(self), *self._meta.spec.shape)
+        return (len(self), *self._declared.shape)
 
     @property
     def max_shape(self) -> Shape:
         """The present bound on a sample's shape."""
-        return self._meta.bound
+        return self._session.read(reading.max_shape, self.name)
 
     @property
     def shapes(self) -> Sidecar:
@@ -127,7 +120,7 @@ class TensorView:
         self._session.write(writing.grow, self.name, max_shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        spec = self._meta.spec
+        spec = self._declared
         if spec.ragged or spec.optional:
             raise ShapeError(
                 f'"{self.name}" is {"ragged" if spec.ragged else "optional"}, so it is not one '
@@ -138,9 +131,11 @@ class TensorView:
     def __repr__(self) -> str:
         view = self._session.opened
         column = view and view.columns.get(self.name)
-        if not view or not column:
+        field = view and catalog_of(view).fields.get(self.name)
+        declared = field or (column and column.meta.spec)
+        if not view or not declared:
             return f'<ragzarr tensor "{self.name}">'
-        return f'<ragzarr tensor "{self.name}": {view.length} rows of {column.meta.spec}>'
+        return f'<ragzarr tensor "{self.name}": {view.length} rows of {declared}>'
 
 
 def _split(key: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:

@@ -7,6 +7,7 @@ from typing import Any
 from ragzarr.errors import SchemaError
 from ragzarr.format import keys
 from ragzarr.format.spec import MAX_SIZE, Spec
+from ragzarr.schema.field import Field
 
 
 class Tensor(Spec):
@@ -40,22 +41,44 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[Any, 
             yield prefix + key, value
 
 
-def parse_schema(schema: Any) -> dict[str, Spec]:
-    """Specs by full name. A bare dtype is a scalar."""
+def parse_declarations(schema: Any) -> dict[str, Spec | Field]:
+    """Specs and fields by full name. A bare dtype is a scalar."""
     if not isinstance(schema, Mapping):
         raise SchemaError(
-            f"A schema is a dict of names to Tensors or dtypes, not a {type(schema).__name__}."
+            "A schema is a dict of names to Tensors, fields or dtypes, not a "
+            f"{type(schema).__name__}."
         )
     leaves = list(flatten(schema))
     keys.check_names(name for name, _ in leaves)
     return {str(name): _parse_leaf(name, leaf) for name, leaf in leaves}
 
 
-def _parse_leaf(name: str, leaf: Any) -> Spec:
+def tensors_of(declared: Mapping[str, Spec | Field]) -> dict[str, Spec]:
+    """The specs by tensor name, with each field as its tensors."""
+    specs = {
+        name + part: spec
+        for name, each in declared.items()
+        for part, spec in (each.parts if isinstance(each, Field) else {"": each}).items()
+    }
+    keys.check_names(specs)
+    for name, spec in specs.items():
+        if not spec.ragged and math.prod(spec.blank_shape) > MAX_SIZE:
+            raise SchemaError(f'"{name}": a fixed sample may have at most {MAX_SIZE} elements.')
+    return specs
+
+
+def parse_schema(schema: Any) -> dict[str, Spec]:
+    return tensors_of(parse_declarations(schema))
+
+
+def _parse_leaf(name: str, leaf: Any) -> Spec | Field:
+    if isinstance(leaf, Field):
+        return leaf
+    if isinstance(leaf, type) and issubclass(leaf, Field):
+        raise SchemaError(f'"{name}": {leaf.__name__} is a class. Write {leaf.__name__}(...).')
     try:
-        spec = Spec(**leaf.to_json()) if isinstance(leaf, Spec) else Spec((), leaf)
+        return Spec(**leaf.to_json()) if isinstance(leaf, Spec) else Spec((), leaf)
     except SchemaError as error:
-        raise SchemaError(f'"{name}": {error}') from None
-    if not spec.ragged and math.prod(spec.blank_shape) > MAX_SIZE:
-        raise SchemaError(f'"{name}": a fixed sample may have at most {MAX_SIZE} elements.')
-    return spec
+        textual = leaf is str or leaf is bytes or (isinstance(leaf, str) and leaf.startswith("str"))
+        hint = " For text or bytes, declare Text() or Bytes()." * textual
+        raise SchemaError(f'"{name}": {error}{hint}') from None

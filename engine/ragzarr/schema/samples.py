@@ -45,15 +45,17 @@ def is_scalar(value: Any) -> bool:
     return isinstance(value, int | float | complex) or getattr(value, "shape", None) == ()
 
 
+def is_column(values: Any) -> bool:
+    """Whether it is a sequence of samples, and not one value."""
+    single = isinstance(values, str | bytes | bytearray | Mapping | Set) or is_scalar(values)
+    return not single and isinstance(values, Iterable)
+
+
 def as_column(name: str, values: Any) -> Any:
     """`values` as a list or an array with a sample along its first axis."""
     if isinstance(values, list):
         return values
-    if (
-        is_scalar(values)
-        or not isinstance(values, Iterable)
-        or (isinstance(values, str | bytes | Mapping | Set))
-    ):
+    if not is_column(values):
         raise ShapeError(
             f'"{name}": expected a sequence with one sample a row, but got a '
             f"{'scalar' if is_scalar(values) else type(values).__name__}."
@@ -67,6 +69,15 @@ def as_column(name: str, values: Any) -> Any:
     return list(array) if array.dtype.kind == "O" else array
 
 
+def counted(name: str, values: Any, rows: Rows) -> Any:
+    if len(values) != len(rows):
+        raise ShapeError(
+            f'"{name}": the index selects {len(rows)} rows, but {len(values)} samples came. '
+            "Give one sample a row."
+        )
+    return values
+
+
 class Checker:
     def __init__(self, name: str, spec: Spec) -> None:
         self.name = name
@@ -76,6 +87,12 @@ class Checker:
         self._most = np.array([MAX_SIZE if n is None else n for n in spec.limits], np.int64)
         self._admitted: set[Shape] = set()
 
+    def _where(self, row: int) -> str:
+        return f'"{self.name}" row {row}: '
+
+    def _how_to_grow(self, wider: tuple[int | None, ...]) -> str:
+        return f'call ds["{self.name}"].grow({wider})'
+
     def one(self, value: Any, row: int) -> Array | None:
         """The sample as an array, which may share memory with `value`."""
         if type(value) is not np.ndarray or value.dtype != self._dtype:
@@ -83,7 +100,7 @@ class Checker:
                 if self.spec.optional:
                     return None
                 raise DTypeError(
-                    f'"{self.name}" row {row}: got None. Give a value, or declare the tensor '
+                    f"{self._where(row)}got None. Give a value, or declare the tensor "
                     "with optional=True."
                 )
             value = self.cast(value, row)
@@ -95,13 +112,13 @@ class Checker:
         try:
             return cast(value, self._dtype)
         except (DTypeError, ShapeError) as error:
-            raise type(error)(f'"{self.name}" row {row}: {error}') from None
+            raise type(error)(f"{self._where(row)}{error}") from None
 
     def _admit(self, sample: Array, row: int) -> Array:
         spec, shape = self.spec, sample.shape
         if shape == (0,) and 0 in spec.blank_shape:
             return sample.reshape(spec.blank_shape)  # `[]` cannot spell (0, 4)
-        where = f'"{self.name}" row {row}: shape {shape}'
+        where = f"{self._where(row)}shape {shape}"
         if len(shape) != len(spec.shape):
             raise ShapeError(
                 f"{where} has {len(shape)} axes, but the tensor's shape {spec.shape} has "
@@ -119,7 +136,7 @@ class Checker:
                 wider = tuple(limit and max(n, limit) if limit != 0 else n for n, limit in limits)
                 raise ShapeError(
                     f"{where} exceeds max_shape {spec.limits} on axis {axis}. Resize the sample, "
-                    f'or call ds["{self.name}"].grow({wider}).'
+                    f"or {self._how_to_grow(wider)}."
                 )
         if len(self._admitted) < 2**14:
             self._admitted.add(shape)
@@ -127,12 +144,7 @@ class Checker:
 
     def many(self, values: Any, rows: Rows) -> Batch:
         """Exactly one sample for each row."""
-        values = as_column(self.name, values)
-        if len(values) != len(rows):
-            raise ShapeError(
-                f'"{self.name}": the index selects {len(rows)} rows, but {len(values)} samples '
-                "came. Give one sample a row."
-            )
+        values = counted(self.name, as_column(self.name, values), rows)
         batch = self._in_bulk(values)
         if (
             batch is not None
@@ -182,3 +194,26 @@ class Checker:
         """One scalar in every element of the rows of a fixed tensor."""
         value = self.cast(scalar, rows[0] if len(rows) else 0)
         return self.many(np.broadcast_to(value, (len(rows), *self.spec.blank_shape)), rows)
+
+
+class ValueChecker(Checker):
+    """For an array inside a field's value. Its caller says which field and row."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__("", spec)
+
+    def _where(self, row: int) -> str:
+        return ""
+
+    def _how_to_grow(self, wider: tuple[int | None, ...]) -> str:
+        return f"grow the field's max_shape to {wider}"
+
+
+class ItemChecker(ValueChecker):
+    """For the items of a list, whose positions stand in for rows."""
+
+    def _where(self, row: int) -> str:
+        return f"item {row}: "
+
+    def _how_to_grow(self, wider: tuple[int | None, ...]) -> str:
+        return f"declare the items with max_shape={wider}"

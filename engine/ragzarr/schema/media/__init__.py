@@ -1,0 +1,1 @@
+"""Image and sound files, to arrays. Errors name the file, and leave the row to the caller."""
