@@ -98,10 +98,11 @@ def whole_rows(view: View, index: Any, names: list[str] | None = None) -> dict[s
     rows = select_rows(index, view.length)
     if view.fields:
         return _read_names(view, names_of(view) if names is None else names, rows)
-    return _read_tensors(view, list(view.columns) if names is None else names, rows)
+    return read_tensors(view, list(view.columns) if names is None else names, rows)
 
 
-def _read_tensors(view: View, names: list[str], rows: int | Rows) -> dict[str, Any]:
+def read_tensors(view: View, names: list[str], rows: int | Rows) -> dict[str, Any]:
+    """As they are stored: no field is decoded."""
     call = Column.one if isinstance(rows, int) else Column.many
     for name in names:
         view.column(name)  # a transaction empties its queues here, before any threads start
@@ -112,7 +113,7 @@ def _read_tensors(view: View, names: list[str], rows: int | Rows) -> dict[str, A
 def _read_names(view: View, names: list[str], rows: int | Rows) -> dict[str, Any]:
     catalog = catalog_of(view)
     tensors = {name: catalog.tensors.get(name, (name,)) for name in names}
-    found = _read_tensors(view, [each for group in tensors.values() for each in group], rows)
+    found = read_tensors(view, [each for group in tensors.values() for each in group], rows)
     values = {}
     for name, group in tensors.items():
         parts = [found[each] for each in group]
