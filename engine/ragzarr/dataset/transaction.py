@@ -24,7 +24,7 @@ from ragzarr.tensor.writer import Change, Writer
 
 BUFFER_BYTES = 192 * 2**20
 _QUEUE_BYTES = 16 * 2**20
-_UPLOADS = 4  # shards in flight to a bucket, each with a copy of its bytes
+_UPLOAD_BYTES = 64 * 2**20
 _COPY_ROWS = 2**16
 
 
@@ -32,6 +32,7 @@ class Transaction(View):
     """Not thread-safe. Values come already checked, and row numbers are within the length."""
 
     def __init__(self, snapshot: Snapshot, staging: Staging | None = None) -> None:
+        self.buffer_bytes = BUFFER_BYTES  # a job with a memory budget may set its own
         self.staging = staging or Staging(snapshot.storage)
         super().__init__(Workspace(snapshot, self.staging))
         self.attrs = dict(self.attrs)
@@ -59,7 +60,7 @@ class Transaction(View):
 
     def enqueue(self, row: int, samples: Mapping[str, Array | None]) -> None:
         """Write one row, or append it if `row` is the length."""
-        if self._queued > _QUEUE_BYTES:
+        if self._queued > _QUEUE_BYTES or 4 * self._queued > self.buffer_bytes:
             self.drain()  # first, so that a storage failure leaves this row unwritten
         self.torn = self.changed = True
         for name, sample in samples.items():
@@ -167,24 +168,29 @@ class Transaction(View):
         return [editor for writer in self.writers.values() for editor in writer.editors.values()]
 
     def _due(self) -> list[tuple[Editor, ShardKey]]:
-        due: list[tuple[int, Editor, ShardKey]] = []
-        others: list[tuple[int, Editor, ShardKey]] = []
+        due, others = [], []
         for editor in self._editors():
             for key, edit in editor.array.edits.items():
-                (due if key[0] in editor.finished else others).append((edit.size, editor, key))
+                if key[0] in editor.finished:
+                    due.append((editor, key))
+                else:
+                    others.append((edit.size(), editor, key))
             editor.finished.clear()
         size = sum(each[0] for each in others)
-        if size > BUFFER_BYTES:
+        if size > self.buffer_bytes:
             others.sort(key=lambda each: each[0])
-            while size > BUFFER_BYTES // 2:
-                due.append(others.pop())
-                size -= due[-1][0]
-        return [each[1:] for each in due]
+            while size > self.buffer_bytes // 2:
+                largest, editor, key = others.pop()
+                due.append((editor, key))
+                size -= largest
+        return due
 
     def _flush(self, due: list[tuple[Editor, ShardKey]]) -> None:
-        size = sum(editor.array.edits[key].size for editor, key in due)
-        threads = _UPLOADS if size > BUFFER_BYTES // 2 else 8 * _UPLOADS
-        self.snapshot.storage.map(lambda each: each[0].flush(each[1]), due, threads=threads)
+        storage, threads = self.snapshot.storage, 1
+        if storage.remote and due:  # each upload in flight holds a copy of its shard
+            largest = max(editor.array.edits[key].size() for editor, key in due)
+            threads = min(max(self.buffer_bytes // min(largest + 1, _UPLOAD_BYTES), 1), 32)
+        storage.map(lambda each: each[0].flush(each[1]), due, threads=threads)
 
     def stage(self) -> tuple[ShardGroup, ...]:
         """Stage everything that is buffered, and list all that is staged."""

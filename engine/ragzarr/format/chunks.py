@@ -9,7 +9,7 @@ import numpy as np
 from ragzarr.format import frames
 from ragzarr.format.checksum import seal
 from ragzarr.format.frames import FIRST_BYTE
-from ragzarr.format.types import Array, Buffer, Shape, byte_view
+from ragzarr.format.types import Array, Buffer, Shape, byte_view, scratch
 
 COMPRESSIONS = ("auto", None, "zstd", "gzip", "blosc", "lz4")
 
@@ -116,9 +116,9 @@ class ChunkCodec:
         if shape[1:] != self._inner:
             plan = frames.plan_strided(shape, self.tile, self.dtype.itemsize)
             if block == min(plan.run, frames.BLOCK) and stop - start == plan.size + 4:
-                part = np.empty(shape, self.dtype)
-                plan.decode(memoryview(memory)[start:stop], byte_view(part))
-                return part
+                real_bytes = scratch(math.prod(shape) * self.dtype.itemsize)
+                plan.decode(memoryview(memory)[start:stop], real_bytes)
+                return np.ndarray(shape, self.dtype, real_bytes)
         else:
             real = shape[0] * self._step
             whole = block == real < frames.BLOCK and first + real < stop

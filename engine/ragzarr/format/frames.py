@@ -12,12 +12,12 @@ TensorStore rejects a second frame, and blocks spliced from two runs decode to w
 import functools
 import math
 import threading
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import zstandard
 
-from ragzarr.format.types import Array, Buffer, Shape, scratch
+from ragzarr.format.types import Array, Buffer, Ints, Shape, scratch
 
 BLOCK = 128 * 1024
 HEADER = 10  # magic, descriptor, window, 32-bit content size
@@ -29,6 +29,7 @@ _WINDOW_LOG = 19
 _COMPRESSED = b"\x28\xb5\x2f\xfd\x80" + bytes([(_WINDOW_LOG - 10) << 3 | 2])
 
 _RAW, _RLE = 0, 1
+_Size = TypeVar("_Size", int, Ints)
 
 
 def _block(kind: int, size: int, *, last: bool = False) -> bytes:
@@ -51,7 +52,7 @@ def flat_ends(real: int, padded: int) -> tuple[bytes, bytes]:
     return STORED + padded.to_bytes(4, "little") + first, _zeros(padded - real, last=True)
 
 
-def flat_size(real: int, padded: int) -> int:
+def flat_size(real: _Size, padded: int) -> _Size:
     return HEADER + real + 3 * -(-real // BLOCK) + 4 * -(-(padded - real) // BLOCK)
 
 
@@ -174,8 +175,8 @@ def decode_prefix(frame: Buffer, out: memoryview) -> None:
 
 
 def looks_compressible(real: memoryview) -> bool:
-    """Whether eight small pieces, spread over `real`, compress to half."""
+    """Whether eight small pieces, spread over `real`, compress to well under half."""
     step = len(real) // 8
     width = min(max(step // 128, 128), 512, step)
     probe = np.ndarray((8,), f"V{width}", real, (step - width) // 16 * 8, (step,)).tobytes()
-    return 2 * len(_contexts.compressor.compress(probe)) <= len(probe)
+    return len(_contexts.compressor.compress(probe)) <= 0.42 * len(probe)

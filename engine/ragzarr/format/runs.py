@@ -5,8 +5,7 @@ These are shortcuts for `ChunkCodec`: they write the same bytes and read the sam
 
 import functools
 import math
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,8 +15,23 @@ from ragzarr.format.chunks import PROBE_FROM, ChunkCodec
 from ragzarr.format.frames import FIRST_BYTE
 from ragzarr.format.types import Array, Ints, overlapping
 
-_flat_ends = functools.lru_cache(maxsize=2**14)(frames.flat_ends)
 _FILLERS = np.array([bytes(4 + gap) for gap in range(8)], object)
+
+
+class _Ends(dict[int, tuple[bytes, bytes]]):
+    """`frames.flat_ends` by the number of real bytes, for one size of chunk."""
+
+    def __init__(self, padded: int) -> None:
+        self._padded = padded
+
+    def __missing__(self, real: int) -> tuple[bytes, bytes]:
+        if len(self) >= 2**14:
+            self.clear()
+        ends = self[real] = frames.flat_ends(real, self._padded)
+        return ends
+
+
+_ends = functools.lru_cache(maxsize=16)(_Ends)
 
 
 def largest_in_run(codec: ChunkCodec) -> int:
@@ -25,13 +39,15 @@ def largest_in_run(codec: ChunkCodec) -> int:
     return {None: frames.BLOCK, "auto": PROBE_FROM - 1}.get(codec.compression, 0)
 
 
-def encode_run(codec: ChunkCodec, parts: Sequence[Array]) -> tuple[bytearray, Ints, Ints]:
+def encode_run(
+    codec: ChunkCodec, parts: Iterable[Array], sizes: Ints
+) -> tuple[bytearray, Ints, Ints]:
     """Stored chunks end to end, with gaps that keep their alignment; their offsets; lengths."""
-    count = len(parts)
-    reals = list(map(np.ndarray.tobytes, parts))
-    ends = map(_flat_ends, map(len, reals), repeat(codec.padded))
-    made = list(map(bytes.join, reals, ends))  # real.join((head, tail)) is head + real + tail
-    lengths = np.fromiter(map(len, made), np.int64, count) + 4
+    count = len(sizes)
+    ends = map(_ends(codec.padded).__getitem__, sizes.tolist())
+    # real.join((head, tail)) is head + real + tail, in one call.
+    made = list(map(bytes.join, map(np.ndarray.tobytes, parts), ends))
+    lengths = frames.flat_size(sizes, codec.padded) + 4
     gaps = -lengths % codec.alignment
     pieces = [b""] * (2 * count)
     pieces[::2] = made
@@ -68,5 +84,6 @@ def view_run(
     rows = np.ndarray((count, *inner), codec.dtype, memory, 0, strides)
     lows = first // unit
     highs = np.where(fits, lows + reals // unit, 0)
-    cuts = map(slice, lows.tolist(), highs.tolist(), repeat(step // unit))
-    return list(map(rows.__getitem__, cuts)), np.flatnonzero(~fits & (heights > 0))
+    cuts, skip = zip(lows.tolist(), highs.tolist(), strict=True), step // unit
+    parts = [rows[a:b] for a, b in cuts] if skip == 1 else [rows[a:b:skip] for a, b in cuts]
+    return parts, np.flatnonzero(~fits & (heights > 0))

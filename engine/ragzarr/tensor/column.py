@@ -9,9 +9,10 @@ from ragzarr.format import keys
 from ragzarr.format.manifest import TensorMeta
 from ragzarr.format.types import Array, Ints, Rows, Shape, row_array
 from ragzarr.tensor.dense import DenseArray
+from ragzarr.tensor.picker import Picker
 from ragzarr.tensor.regions import Region
 from ragzarr.tensor.shardset import ShardSet, Wanted, Workspace
-from ragzarr.tensor.tiled import TiledArray
+from ragzarr.tensor.tiled import SCAN_FROM, TiledArray
 
 
 class Column:
@@ -29,6 +30,10 @@ class Column:
         self.sizes = DenseArray(arrays[keys.SHAPES]) if meta.spec.ragged else None
         self.flags = DenseArray(arrays[keys.PRESENT]) if meta.spec.optional else None
         self._blank = meta.spec.blank_shape
+        self.picker = None  # a writer drops it with its first change
+        local = not workspace.snapshot.storage.remote
+        if local and self.sizes and isinstance(self.data, TiledArray) and self.data.flat:
+            self.picker = Picker(self.data, self.sizes, meta.bound[0])
 
     def data_array(self, shards: ShardSet) -> DenseArray | TiledArray:
         return DenseArray(shards) if shards.meta.dense else TiledArray(shards, self.meta.spec)
@@ -38,7 +43,8 @@ class Column:
         if self.sizes is None:
             return np.broadcast_to(np.array(self._blank, np.int64), (len(rows), len(self._blank)))
         shapes = self.sizes.read(rows)
-        if (shapes.view(np.uint64) > np.array(self.meta.bound, np.uint64)).any():
+        largest = np.ascontiguousarray(shapes.T).view(np.uint64).max(axis=1, initial=0)
+        if any(map(int.__gt__, largest.tolist(), self.meta.bound)):
             where = self.workspace.snapshot.storage.where(self.sizes.shards.meta.path)
             raise CorruptionError(f"{where} has a shape outside max_shape {self.meta.bound}.")
         return shapes
@@ -53,6 +59,8 @@ class Column:
     def one(self, row: int) -> Array | None:
         if self.flags and not self.flags.row(row):
             return None
+        if self.picker and (sample := self.picker.take((row,))[0][0]) is not None:
+            return sample  # type: ignore[no-any-return]
         if isinstance(self.data, DenseArray):
             return self.data.row(row).copy()
         shape = tuple(self.sizes.row(row).tolist()) if self.sizes else self._blank
@@ -64,6 +72,17 @@ class Column:
         """A list if the tensor is ragged, else one array. None comes as a blank sample."""
         if isinstance(self.data, DenseArray):
             return self.data.read(rows)
+        if self.picker and (not isinstance(rows, range) or len(rows) < SCAN_FROM):
+            found, left = self.picker.take(rows if isinstance(rows, range) else rows.tolist())
+            if left:
+                others = self._tiled(row_array(rows)[left], None)
+                for position, sample in zip(left, others, strict=True):
+                    found[position] = sample
+            return found
+        return self._tiled(rows, shapes)
+
+    def _tiled(self, rows: Rows, shapes: Ints | None) -> Any:
+        assert isinstance(self.data, TiledArray)
         spec = self.meta.spec
         out = [None] * len(rows) if spec.ragged else np.zeros((len(rows), *self._blank), spec.dtype)
         self.data.read(rows, self.stored_shapes(rows) if shapes is None else shapes, out)

@@ -10,10 +10,8 @@ from ragzarr.format import keys
 from ragzarr.format.ranges import Ranges
 from ragzarr.format.types import ShardKey
 from ragzarr.storage.base import ChangedError
-from ragzarr.tensor.rewrite import Rewrite, size_of
+from ragzarr.tensor.rewrite import Rewrite
 from ragzarr.tensor.shardset import RETRIES, Edit, Pending, ShardSet
-
-OVERHEAD = 200  # bytes of Python objects around each buffered chunk
 
 
 class Editor:
@@ -36,8 +34,7 @@ class Editor:
         return self.array.edits[key]
 
     def put(self, edit: Edit, chunks: dict[int, Pending], *, private: bool) -> None:
-        edit.chunks.update(chunks)
-        edit.size += sum(map(size_of, chunks.values())) + OVERHEAD * len(chunks)
+        edit.update(chunks)
         if not private:
             self._borrowed.append((edit, chunks))
 
@@ -46,6 +43,7 @@ class Editor:
         while self._borrowed:
             edit, chunks = self._borrowed[-1]
             if edit.chunks:
+                edit.size()  # which lets go of them
                 edit.chunks.update(
                     (slot, part.copy())
                     for slot, part in chunks.items()

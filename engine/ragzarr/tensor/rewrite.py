@@ -1,6 +1,5 @@
 """Streams the next version of a shard: kept chunks move as bytes, and new ones are encoded."""
 
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +9,11 @@ from ragzarr.format import runs, shards
 from ragzarr.format.checksum import MAX_GAP
 from ragzarr.format.grid import stretches
 from ragzarr.format.types import Buffer, Ints
-from ragzarr.tensor.shardset import Edit, Shard, ShardSet
+from ragzarr.tensor.shardset import Edit, Shard, ShardSet, size_of
 
 _NONE, _KEPT, _SMALL, _OTHER = range(4)
-_ENCODE_BYTES = 2**18  # of small parts at a time, so that the copies stay in the CPU's cache
+_ENCODE_BYTES = 2**19  # of small parts at a time, so that the copies stay in the CPU's cache
 _MOVE_BYTES = 2**22
-
-size_of = operator.attrgetter("nbytes")
 
 
 def neighbours(starts: Ints, stops: Ints, most: int) -> Ints:
@@ -34,17 +31,17 @@ class Rewrite:
         self._index = shards.empty_index(array.meta.slots)
         self._offset = 0
         kinds = np.zeros(array.meta.slots, np.int64)
-        groups = np.zeros(array.meta.slots, np.int64)
+        self._sizes = np.zeros(array.meta.slots, np.int64)
         if earlier:
             kinds[: edit.keep] = np.where(earlier.index[: edit.keep, 0] >= 0, _KEPT, _NONE)
         slots = np.fromiter(edit.chunks, np.int64, len(edit.chunks))
         sizes = np.fromiter(map(size_of, edit.chunks.values()), np.int64, len(slots))
         small = sizes <= (runs.largest_in_run(array.codec) if flat else 0)
-        if memoryview in set(map(type, edit.chunks.values())):
+        if memoryview in map(type, edit.chunks.values()):
             small &= [isinstance(each, np.ndarray) for each in edit.chunks.values()]
         kinds[slots] = np.where(sizes == 0, _NONE, np.where(small, _SMALL, _OTHER))
-        groups[slots] = sizes
-        groups = np.cumsum(groups) // _ENCODE_BYTES
+        self._sizes[slots] = sizes
+        groups = np.cumsum(self._sizes) // _ENCODE_BYTES
         if earlier:
             starts, lengths = earlier.index[kinds == _KEPT].T
             groups[kinds == _KEPT] = neighbours(starts, starts + lengths, _MOVE_BYTES)
@@ -67,8 +64,8 @@ class Rewrite:
                 starts, lengths = self._earlier.index[slots].T
                 yield from self._place([blob.read(start, length)], slots, starts - start, lengths)
             elif kind == _SMALL and len(slots) > 4:
-                parts: list[Any] = list(map(self._chunks.__getitem__, slots.tolist()))
-                run, starts, lengths = runs.encode_run(self._array.codec, parts)
+                parts: Any = map(self._chunks.__getitem__, slots.tolist())
+                run, starts, lengths = runs.encode_run(self._array.codec, parts, self._sizes[slots])
                 yield from self._place([run], slots, starts, lengths)
             else:
                 for slot in slots.tolist():

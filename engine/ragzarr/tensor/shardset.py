@@ -1,5 +1,6 @@
 """The shards of one Zarr array as a handle sees them: committed, staged, or edited in memory."""
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from ragzarr.format import keys, shards
 from ragzarr.format.checksum import INTACT, crc32c
 from ragzarr.format.chunks import LEAD, ChunkCodec
 from ragzarr.format.manifest import ArrayMeta
+from ragzarr.format.memory import reused
 from ragzarr.format.types import Array, Buffer, Ints, Shape, ShardKey, scratch
 from ragzarr.storage.base import Blob, ChangedError, HeldBlob
 from ragzarr.tensor.cache import Cache
@@ -24,10 +26,13 @@ Pending: TypeAlias = Array | memoryview
 # A chunk to read: its shard, its slot, and its part's shape (None for its stored bytes).
 Wanted: TypeAlias = tuple[ShardKey, int, Shape | None]
 
+OVERHEAD = 200  # bytes of Python objects around each buffered chunk
 RETRIES = 100  # of a read whose shard keeps being replaced
 
-_COPY_BELOW = 8192  # copying a chunk this small is cheaper than preparing memory to read it into
+COPY_BELOW = 8192  # copying a chunk this small is cheaper than preparing memory to read it into
 _WHOLE_SIDECAR = 2**19  # on a bucket, a sidecar shard up to this size comes with its index
+
+size_of = operator.attrgetter("nbytes")
 
 
 @dataclass
@@ -56,7 +61,19 @@ class Edit:
     exists: bool  # whether there is an earlier version
     keep: int  # that version's chunks count for the slots below this
     chunks: dict[int, Pending] = field(default_factory=dict)
-    size: int = 0  # an upper bound on the memory held
+    _size: int = 0
+    _uncounted: list[dict[int, Pending]] = field(default_factory=list)
+
+    def update(self, chunks: dict[int, Pending]) -> None:
+        self.chunks.update(chunks)
+        self._uncounted.append(chunks)
+
+    def size(self) -> int:
+        """An upper bound on the memory held. Counted late, since full shards are never asked."""
+        while self._uncounted:
+            chunks = self._uncounted.pop()
+            self._size += sum(map(size_of, chunks.values())) + OVERHEAD * len(chunks)
+        return self._size
 
 
 class ShardSet:
@@ -177,11 +194,12 @@ class ShardSet:
         """Read, check and decode one chunk."""
         chunk: Buffer
         memory: bytearray | memoryview
-        if length < _COPY_BELOW:
+        if length < COPY_BELOW:
             chunk = blob.read(start, length)
             memory = bytearray(LEAD) + chunk
         else:
-            memory = scratch(LEAD + length)
+            viewed = shape is None or shape[1:] == self.codec.tile[1:]
+            memory = scratch(LEAD + length) if viewed else reused(LEAD + length)
             chunk = memory[LEAD:]
             blob.read_into(start, chunk)
         try:

@@ -16,7 +16,7 @@ from ragzarr.tensor.editor import Editor
 from ragzarr.tensor.scan import scan
 from ragzarr.tensor.shardset import Pending, ShardSet, Wanted
 
-_SCAN_FROM = 16  # rows; for fewer, setting up the vectorised path costs more than it saves
+SCAN_FROM = 48  # rows; for fewer, setting up the vectorised path costs more than it saves
 
 # Changes to make: shard -> slot -> what goes there.
 Updates = dict[ShardKey, dict[int, Pending]]
@@ -53,7 +53,7 @@ class TiledArray:
     def read(self, rows: Rows, shapes: Ints, out: Any) -> None:
         """Fill `out`, a list of None or an array of zeros."""
         positions: Sequence[int] = range(len(rows))
-        if isinstance(rows, range) and len(rows) >= _SCAN_FROM and self.flat:
+        if isinstance(rows, range) and len(rows) >= SCAN_FROM and self.flat:
             left = scan(self.shards, rows, shapes[:, 0], out)
             positions, rows, shapes = left.tolist(), left + rows.start, shapes[left]
         numbers = rows if isinstance(rows, range) else rows.tolist()

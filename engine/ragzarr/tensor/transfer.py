@@ -9,8 +9,8 @@ from ragzarr.format.grid import stretches
 from ragzarr.format.types import Ints
 from ragzarr.schema.samples import NOTHING, Batch
 from ragzarr.tensor.column import Column
-from ragzarr.tensor.editor import OVERHEAD
 from ragzarr.tensor.indexing import compact
+from ragzarr.tensor.shardset import OVERHEAD
 from ragzarr.tensor.tiled import TiledArray
 from ragzarr.tensor.writer import Writer
 

@@ -16,9 +16,9 @@ from ragzarr.format.types import Array, Ints, Rows, Shape, ShardKey, row_array
 from ragzarr.schema.samples import Batch, Checker
 from ragzarr.tensor.column import Column
 from ragzarr.tensor.dense import DenseArray
-from ragzarr.tensor.editor import OVERHEAD, Editor
+from ragzarr.tensor.editor import Editor
 from ragzarr.tensor.indexing import compact
-from ragzarr.tensor.shardset import ShardSet
+from ragzarr.tensor.shardset import OVERHEAD, ShardSet
 from ragzarr.tensor.tiled import TiledArray, Updates
 
 # A change in two halves. Making one does all that can fail and changes no value. Calling it
@@ -66,7 +66,7 @@ class Writer:
     def settle(self, layout: Layout) -> None:
         """Fix the layout of a tensor that has no chunks yet."""
         column = self.column
-        column.meta = replace(column.meta, layout=layout, settled=True)
+        column.meta, column.picker = replace(column.meta, layout=layout, settled=True), None
         array = column.meta.arrays(column.name)[keys.DATA]
         column.data = column.data_array(ShardSet(array, column.workspace, column.base_rows))
         self.editors[keys.DATA] = self._data_editor()
@@ -110,13 +110,16 @@ class Writer:
         if not isinstance(rows, range) and not (rows[1:] > rows[:-1]).all():
             distinct, last = np.unique(rows[::-1], return_index=True)
             rows, batch = compact(distinct), batch.take(len(rows) - 1 - last)
+        # NumPy reduces along a short last axis slowly, unless that axis is the outer one in memory.
+        batch = batch._replace(shapes=np.asfortranarray(batch.shapes))
         self.make_room(batch.shapes)
         column, editors = self.column, self.editors
+        column.picker = None
         if isinstance(column.data, DenseArray):
             changes = [column.data.prepare(editors[keys.DATA], rows, self._stacked(batch))]
         else:
             old = column.sizes.read(rows) if column.sizes else column.stored_shapes(rows)
-            updates = column.data.plan_write(rows, batch, old)
+            updates = column.data.plan_write(rows, batch, np.asfortranarray(old))
             changes = [self._update(updates, private=batch.private)]
         if column.sizes:
             changes.append(column.sizes.prepare(editors[keys.SHAPES], rows, batch.shapes))
@@ -170,6 +173,7 @@ class Writer:
     def write_regions(self, rows: Rows, index: tuple[Any, ...], values: list[Any]) -> Change:
         """`sample[index] = value` for each row. Only the tiles that this touches are rewritten."""
         column = self.column
+        column.picker = None
         numbers = row_array(rows).tolist()
         last = sorted({row: at for at, row in enumerate(numbers)}.values())
         shapes, present = column.shapes(rows).tolist(), column.present(rows)
@@ -218,6 +222,7 @@ class Writer:
     def cut(self, rows: int) -> Change:
         """Blank every row from `rows` on."""
         column = self.column
+        column.picker = None
         dense = {keys.DATA: column.data, keys.SHAPES: column.sizes, keys.PRESENT: column.flags}
         changes = [
             array.prepare_cut(self.editors[kind], rows)
