@@ -166,7 +166,7 @@ def test_a_dry_run_gives_the_plan_and_writes_nothing(tmp_path):
 
 
 def test_attributes_and_zarr_metadata_are_carried(tmp_path):
-    attributes = {"unit": "µm", "spacing": [0.5, 2.0], "more": {"a": None}}
+    attributes = {"unit": "µm", "times": list(range(10_000)), "more": {"a": None}}
     metadata = {"fill_value": 7, "dimension_names": ["y", "x"], "attributes": attributes}
     old = zarr.create_array(
         tmp_path / "a.zarr", shape=(4, 4), chunks=(2, 2), dtype="u1", **metadata

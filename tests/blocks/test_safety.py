@@ -194,6 +194,14 @@ def test_a_store_that_cannot_rename(new_place, kind):
     fs.rm(root, recursive=True)
 
 
+def test_a_star_in_a_url_is_no_pattern(new_place):
+    url = new_place("memory").url
+    for name, chunks in ("ab", 2), ("a*", 2), ("a*", 4):
+        blocks.rechunk(DATA, f"{url}/{name}", chunks, overwrite=True)
+    assert blocks.verify(f"{url}/ab", DATA)
+    assert blocks.verify(f"{url}/a*", DATA)
+
+
 @pytest.mark.parametrize(
     ("change", "error", "cause"),
     [
@@ -206,6 +214,7 @@ def test_a_store_that_cannot_rename(new_place, kind):
         ({"source": DATA, "scheduler": "processes"}, errors.ArgumentError, "source's path"),
         ({"target": "memory://a", "scheduler": "processes"}, errors.ArgumentError, "this process"),
         ({"target": "memory://a.h5:/data"}, errors.ArgumentError, "must be local"),
+        ({"target": "b.h5:/"}, errors.ArgumentError, "root group"),
         ({"target": "b.npy"}, errors.ArgumentError, "one block"),
         ({"target": "b.h5", "format": "npy"}, errors.ArgumentError, "named as hdf5"),
         ({"target": "."}, errors.ArgumentError, "working directory"),

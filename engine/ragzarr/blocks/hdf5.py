@@ -1,6 +1,7 @@
 """HDF5 datasets. h5py handles the metadata, and the data too where it is not plain bytes."""
 
 import contextlib
+import functools
 import json
 import math
 import os
@@ -151,9 +152,11 @@ def _allocate(file: Any, name: str, shape: Shape, dtype: Any, chunks: Shape | No
     h5py = _h5py()
     options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    # Tracking the order of attributes also lets one exceed 64 kB.
+    create = functools.partial(file.create_dataset, name, shape, dtype, track_order=True)
     if not shape:  # h5py ignores the options of a scalar
-        return file.create_dataset(name, data=np.zeros((), dtype))
-    return file.create_dataset(name, shape, dtype, chunks=chunks, dcpl=options, fill_time="never")
+        return create(data=np.zeros((), dtype))
+    return create(chunks=chunks, dcpl=options, fill_time="never")
 
 
 def make_frame(shape: Shape, dtype: np.dtype[Any], folder: str) -> tuple[bytes, bytes]:

@@ -43,7 +43,10 @@ def locate(name: Any) -> Location:
     if hdf5:
         file, dataset = hdf5[1], hdf5[2] or DEFAULT
     if hdf5 or (colon and os.path.isfile(os.path.expanduser(file))):
-        return Location(_real(file), "hdf5", posixpath.normpath("/" + dataset.lstrip("/")))
+        dataset = posixpath.normpath("/" + dataset.lstrip("/"))
+        if dataset == "/":
+            raise ArgumentError(f"{text} names the root group. Name a dataset: {file}:{DEFAULT}.")
+        return Location(_real(file), "hdf5", dataset)
     if text.lower().endswith(".npy"):
         return Location(_real(text), "npy")
     zarr = any(part.lower().endswith(".zarr") for part in os.path.normpath(text).split(os.sep))

@@ -6,6 +6,7 @@ every other kind.
 """
 
 import contextlib
+import glob
 import json
 import os
 import re
@@ -89,8 +90,12 @@ class Store:
 
     def delete(self, keys: list[str]) -> None:
         with reporting(f"delete from {self.url}"):
-            if keys:
-                self.fs.rm([f"{self.root}/{key}" for key in keys])
+            paths = [f"{self.root}/{key}" for key in keys]
+            if glob.has_magic(self.root):  # `rm` would take it for a pattern, and match others
+                for path in paths:
+                    self.fs.rm_file(path)
+            elif paths:
+                self.fs.rm(paths)
 
 
 class _Chunks(Array):
