@@ -1,0 +1,1 @@
+"""ragzarr.blocks beside plain Dask. Run it with `python -m benchmarks.rechunk`."""
