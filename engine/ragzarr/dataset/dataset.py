@@ -10,6 +10,7 @@ from ragzarr.dataset import reading, writing
 from ragzarr.dataset.attrs import Attrs
 from ragzarr.dataset.catalogs import catalog_of
 from ragzarr.dataset.session import Session
+from ragzarr.dataset.summary import summary
 from ragzarr.dataset.tensorview import TensorView, each_sample, iteration_blocks
 from ragzarr.errors import ArgumentError, CorruptionError, RowError
 from ragzarr.format import keys
@@ -160,6 +161,9 @@ class Dataset:
             self._session.close(keep=kind is None)
         finally:
             self._session.close(keep=False)
+
+    def _repr_html_(self) -> str:
+        return summary(self._session.view)
 
     def __repr__(self) -> str:
         session, view = self._session, self._session.opened

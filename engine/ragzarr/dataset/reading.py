@@ -51,7 +51,7 @@ def _first_tensor(name: str, field: Field | None) -> str:
 def samples(view: View, name: str, index: Any, region: tuple[Any, ...] = ()) -> Any:
     rows = select_rows(index, view.length)
     if name in view.fields and (field := _coded(view, name)):
-        found = _decoded(view, name, rows)
+        found = _read_names(view, [name], rows)[name]
         return _regions_of(name, field, found, rows, region) if region else found
     if not region:
         return view.read(name, rows, Column.one if isinstance(rows, int) else Column.many)
@@ -64,10 +64,6 @@ def samples(view: View, name: str, index: Any, region: tuple[Any, ...] = ()) -> 
         return found
     shape = column.region(0, region, spec.blank_shape).result
     return np.array(found, spec.dtype).reshape(len(rows), *shape)
-
-
-def _decoded(view: View, name: str, rows: int | Rows) -> Any:
-    return _read_names(view, [name], rows)[name]
 
 
 def _regions_of(name: str, field: Field, found: Any, rows: Any, region: tuple[Any, ...]) -> Any:
@@ -213,12 +209,12 @@ def _arrays(view: View, name: str, index: Any) -> tuple[Any, Ints, Array]:
             f'Read ds["{name}", rows].'
         )
     shapes = _field_shapes(view, name, field, rows)
-    values = _decoded(view, name, rows)
+    values = _read_names(view, [name], rows)[name]
     present = np.array([each is not None for each in values], bool)
     for at in np.flatnonzero(~present).tolist():
         values[at] = np.zeros(shapes[at], field.dtype)
     if not field.ragged:
-        values = np.asarray(values, field.dtype).reshape(len(rows), *field.shape)  # type: ignore[arg-type]
+        values = np.asarray(values, field.dtype).reshape(len(rows), *field.shape)
     return values, shapes, present
 
 

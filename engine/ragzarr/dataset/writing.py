@@ -1,6 +1,6 @@
 """The writes of the public classes. Each checks all of its input before it changes anything."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ragzarr.dataset import reading
@@ -55,12 +55,21 @@ def _by_name(transaction: Transaction, given: Any) -> Mapping[str, Any]:
             f"Expected a dict of tensor names to values, not a {type(given).__name__}."
         )
     flat: dict[str, Any] = {}
-    for name, value in flatten(given):
+    for name, value in _leaves(transaction, given):
         _require_writable(transaction, name)
         if name in flat:
             raise SchemaError(f'"{name}" is given twice, nested and by its full name.')
         flat[name] = value
     return flat
+
+
+def _leaves(transaction: Transaction, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """None for a group stands for None in each of its members."""
+    for name, value in flatten(given):
+        members = [name]
+        if value is None and name not in (names := catalog_of(transaction).tensors):
+            members = [each for each in names if _inside(each, name)] or members
+        yield from ((member, value) for member in members)
 
 
 def _refuse_missing(transaction: Transaction, given: Mapping[str, Any]) -> None:

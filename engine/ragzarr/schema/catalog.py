@@ -12,14 +12,13 @@ from ragzarr.errors import (
     CorruptionError,
     DTypeError,
     Error,
-    MissingExtraError,
     SchemaError,
-    ShapeError,
 )
 from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Rows
 from ragzarr.schema.declare import Tensor, as_tensor, parse_declarations, tensors_of
 from ragzarr.schema.field import Field
+from ragzarr.schema.media.files import TooLargeError
 from ragzarr.schema.samples import Batch, Checker, as_column, counted
 
 _MAX_THREADS = 8
@@ -123,11 +122,9 @@ class Catalog:
             return None
         try:
             return self.fields[name].decode(*samples)  # type: ignore[arg-type]
-        except MissingExtraError:
-            raise
-        except (ValueError, AttributeError) as error:
-            if isinstance(error, ShapeError) and "MAX_IMAGE_PIXELS" in str(error):
-                raise ShapeError(f'"{name}" row {row}: {error}') from None
+        except TooLargeError as error:
+            raise TooLargeError(f'"{name}" row {row}: {error}') from None
+        except (ValueError, AttributeError) as error:  # the second: only some parts are None
             raise CorruptionError(f'"{name}" row {row} does not decode: {error}') from error
 
     def decode(self, name: str, columns: Sequence[Any], rows: Rows) -> Any:
@@ -138,19 +135,24 @@ class Catalog:
         pairs = list(zip(zip(*columns, strict=True), rows, strict=True))
         values = _map(lambda pair: self.decode_one(name, *pair), pairs, field.costly)
         if field.stacks:
-            return np.array(values, field.dtype).reshape(len(values), *field.shape)  # type: ignore[arg-type]
+            return np.array(values, field.dtype).reshape(len(values), *field.shape)
         return values
 
 
 def _map(call: Callable[[Any], Any], items: list[Any], costly: bool) -> list[Any]:
-    """In order; on threads, if the first item shows that they would pay."""
-    if not costly or len(items) < 3:
+    """In order. Once an item is slow enough for threads to pay, they do the rest."""
+    if not costly:
         return list(map(call, items))
-    start = time.perf_counter()
-    first = call(items[0])
+    done = []
+    for item in items:
+        start = time.thread_time()
+        done.append(call(item))
+        if time.thread_time() - start > _WORTH_THREADS:
+            break
+    rest = items[len(done) :]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MAX_THREADS, len(items) - 1)
-    if threads < 2 or time.perf_counter() - start < _WORTH_THREADS:
-        return [first, *map(call, items[1:])]
+    threads = min(cores or 1, _MAX_THREADS, len(rest))
+    if threads < 2:
+        return [*done, *map(call, rest)]
     with ThreadPoolExecutor(threads, "ragzarr-codec") as pool:
-        return [first, *pool.map(call, items[1:])]
+        return [*done, *pool.map(call, rest)]

@@ -72,13 +72,17 @@ def parse_schema(schema: Any) -> dict[str, Spec]:
 
 
 def _parse_leaf(name: str, leaf: Any) -> Spec | Field:
+    try:
+        return parse_leaf(leaf)
+    except SchemaError as error:
+        raise SchemaError(f'"{name}": {error}') from None
+
+
+def parse_leaf(leaf: Any) -> Spec | Field:
     if isinstance(leaf, Field):
         return leaf
     if isinstance(leaf, type) and issubclass(leaf, Field):
-        raise SchemaError(f'"{name}": {leaf.__name__} is a class. Write {leaf.__name__}(...).')
-    try:
-        return Spec(**leaf.to_json()) if isinstance(leaf, Spec) else Spec((), leaf)
-    except SchemaError as error:
-        textual = leaf is str or leaf is bytes or (isinstance(leaf, str) and leaf.startswith("str"))
-        hint = " For text or bytes, declare Text() or Bytes()." * textual
-        raise SchemaError(f'"{name}": {error}{hint}') from None
+        raise SchemaError(f"{leaf.__name__} is a class. Write {leaf.__name__}(...).")
+    if isinstance(leaf, type | str) and leaf in (str, bytes, "str", "string", "bytes"):
+        raise SchemaError(f"{leaf!r} is not a core Zarr dtype. Declare Text() or Bytes().")
+    return Spec(**leaf.to_json()) if isinstance(leaf, Spec) else Spec((), leaf)

@@ -16,6 +16,7 @@ from ragzarr.schema.casting import as_array, cast
 NOTHING: Array = np.empty(0, np.uint8)
 
 _shape_of = operator.attrgetter("shape")
+_axes_of = operator.attrgetter("ndim")
 _dtype_of = operator.attrgetter("dtype")
 
 
@@ -37,8 +38,11 @@ class Batch(NamedTuple):
 
 
 def shapes_of(samples: Sequence[Array], axes: int) -> Ints:
-    flat = chain.from_iterable(map(_shape_of, samples))
-    return np.fromiter(flat, np.int64, len(samples) * axes).reshape(len(samples), axes)
+    """In Fortran order, in which reducing an axis is quickest."""
+    if axes == 1:
+        return np.fromiter(map(len, samples), np.int64, len(samples))[:, None]
+    flat = np.fromiter(chain.from_iterable(map(_shape_of, samples)), np.int64, len(samples) * axes)
+    return np.asfortranarray(flat.reshape(len(samples), axes))
 
 
 def is_scalar(value: Any) -> bool:
@@ -161,11 +165,9 @@ class Checker:
             if kinds == {np.ndarray}:
                 if list(map(_dtype_of, values)).count(self._dtype) != len(values):
                     return None
-                shapes = list(map(_shape_of, values))
-                if set(map(len, shapes)) != {axes}:
+                if set(map(_axes_of, values)) != {axes}:
                     return None
-                flat = np.fromiter(chain.from_iterable(shapes), np.int64, len(values) * axes)
-                return Batch(values, flat.reshape(len(values), axes))
+                return Batch(values, shapes_of(values, axes))
             # Mixed kinds would be promoted together, which can hide an integer that is too big.
             if axes or len(kinds) != 1 or not isinstance(values[0], int | float | np.generic):
                 return None

@@ -61,6 +61,8 @@ class Audio(ArrayField):
         if is_pair(value):
             value, rate = value
             self._check_rate(rate)
+            if len(self.shape) == 2 and getattr(value, "ndim", 0) == 1:
+                value = value[:, None]  # soundfile gives mono one axis
         return (value,)
 
     def _check_rate(self, rate: Any) -> None:

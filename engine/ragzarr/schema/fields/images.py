@@ -83,6 +83,11 @@ class Image(ArrayField):
     def encode(self, value: Any) -> tuple[Any, ...]:
         if files.is_file(value) or images.is_pil(value):
             with images.opened(value) as picture:
+                if self._keeps_jpeg(picture):
+                    blank = np.broadcast_to(self.dtype.type(0), picture.header.shape)
+                    self._checked(blank)
+                    picture.skim()
+                    return _stored(picture.data or b"", blank)
                 value = self._fitted(picture.read(), picture.label)
                 if picture.data is not None and picture.format == self.encoding:
                     return _stored(picture.data, self._checked(value))
@@ -90,6 +95,12 @@ class Image(ArrayField):
             return (value,)
         pixels = self._checked(value)
         return _stored(images.compress(pixels, self.quality) if pixels.size else b"", pixels)
+
+    def _keeps_jpeg(self, picture: images.Picture) -> bool:
+        """Whether the file is stored as it is, whatever its pixels are."""
+        if not picture.format == self.encoding == "jpeg" or picture.data is None:
+            return False
+        return self.shape[2:] in ((None,), picture.header.shape[2:])
 
     def _checked(self, value: Any) -> Array:
         pixels = self._checker.one(value, 0)

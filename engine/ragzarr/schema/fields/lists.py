@@ -21,7 +21,7 @@ import numpy as np
 from ragzarr.errors import DTypeError, Error, SchemaError, ShapeError
 from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array
-from ragzarr.schema.declare import Tensor, as_tensor
+from ragzarr.schema.declare import Tensor, as_tensor, parse_leaf
 from ragzarr.schema.field import STORAGE_OPTIONS, ArrayField, Field
 from ragzarr.schema.samples import ItemChecker, as_column, is_column
 
@@ -55,8 +55,8 @@ class List(Field):
     ) -> None:
         if isinstance(inner, Mapping):
             raise SchemaError("A List cannot hold a dict. Declare a dict of Lists.")
-        if not isinstance(inner, Field):
-            inner = as_tensor(inner) if isinstance(inner, Spec) else Tensor((), inner)
+        inner = parse_leaf(inner)
+        inner = inner if isinstance(inner, Field) else as_tensor(inner)
         depth = inner.depth + 1 if isinstance(inner, List) else 1
         if depth > MAX_NESTING:
             raise SchemaError(f"Lists may be nested at most {MAX_NESTING} deep.")
@@ -96,7 +96,10 @@ class List(Field):
             raise ShapeError(
                 f"expected a list, but got {type(value).__name__}. Put a single item in a list."
             )
-        return as_column("", value)
+        items = as_column("", value)
+        if self.max_length is not None and len(items) > self.max_length:
+            raise ShapeError(f"{len(items)} items exceed the list's max_length {self.max_length}.")
+        return items
 
     def encode(self, value: Any) -> tuple[Array, ...]:
         return tuple(self._items.pack(self.items_of(value)))
@@ -174,8 +177,6 @@ class _Items:
     def _pack_lists(self, field: List, items: Any, places: Any) -> list[Array]:
         def pack(value: Any) -> list[Array]:
             inside = field.items_of(value)
-            if field.max_length is not None and len(inside) > field.max_length:
-                raise ShapeError(f"{len(inside)} items exceed max_length {field.max_length}.")
             return [np.array([len(inside)], np.int64), *field._items.pack(inside)]
 
         packed = _each(pack, items, places) or [[np.zeros(0, np.int64), *field._items.pack([])]]
@@ -197,7 +198,7 @@ class _Items:
                 for each in zip(*columns, strict=True)
             ]
             if field.stacks and not files:
-                return np.array(items, field.dtype).reshape(len(items), *field.shape)  # type: ignore[arg-type]
+                return np.array(items, field.dtype).reshape(len(items), *field.shape)
         if valid is None:
             return items
         filled = [None] * len(valid)

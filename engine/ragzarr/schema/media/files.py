@@ -5,7 +5,11 @@ import os
 import stat
 from typing import IO, Any
 
-from ragzarr.errors import DTypeError, NotFoundError, StorageError
+from ragzarr.errors import DTypeError, NotFoundError, ShapeError, StorageError
+
+
+class TooLargeError(ShapeError):
+    """A file would decode to more than is safe."""
 
 
 def is_file(value: Any) -> bool:

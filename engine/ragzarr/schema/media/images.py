@@ -1,6 +1,7 @@
 """Image files, through Pillow, and through imagecodecs for colour of 16 bits a channel."""
 
 import io
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -68,11 +69,12 @@ class Picture:
     @cached_property
     def _orientation(self) -> int:
         image = self._image
-        if self.format == "png" and self.data and b"eXIf" not in self.data and not image.info:
-            return 1  # Pillow would decode the pixels to look behind them
+        if self.format == "png" and "exif" not in image.info and b"eXIf" in (self.data or b""):
+            image.load()  # it lies behind the pixels
         try:
-            found = image.getexif().get(_ORIENTATION)
-        except (OSError, SyntaxError, ValueError, TypeError, UserWarning):
+            # A PNG's own `getexif` would always decode them.
+            found = sys.modules["PIL.Image"].Image.getexif(image).get(_ORIENTATION)
+        except (OSError, SyntaxError, ValueError, TypeError, UserWarning, struct.error):
             return 1  # as viewers treat damaged EXIF
         return found if isinstance(found, int) and 1 <= found <= 8 else 1
 
@@ -82,10 +84,10 @@ class Picture:
         width, height = image.size
         if self.format != "tiff" and self._orientation > 4:  # Pillow turns a TIFF by itself
             width, height = height, width
-        if image.mode in ("I", "F") and self.format != "ppm":
-            dtype = "int32" if image.mode == "I" else "float32"
-        elif image.mode == "F":
+        if image.mode == "F":
             dtype = "float32"
+        elif image.mode == "I" and self.format != "ppm":
+            dtype = "int32"
         else:
             dtype = "uint16" if self._bits > 8 or image.mode.startswith("I;16") else "uint8"
         grey = image.mode[0] in "1IF" or image.mode in ("L", "LA", "La")
@@ -104,6 +106,11 @@ class Picture:
             mode = _MODES[channels]
             pixels = np.asarray(image if image.mode == mode else image.convert(mode))
         return self._turned(pixels)
+
+    def skim(self) -> None:
+        """Find damage in a JPEG by decoding it at an eighth of its size. `read` cannot follow."""
+        self._image.draft(None, (1, 1))
+        self._image.load()
 
     def _read_grey(self) -> Array:
         """With the one value that the file calls transparent, which Pillow fails to scale."""
@@ -206,7 +213,7 @@ def _explained(pil: Any, label: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except (pil.DecompressionBombError, pil.DecompressionBombWarning) as error:
-        raise ShapeError(
+        raise files.TooLargeError(
             f"{label} is too large to decode safely: {error} If you trust it, raise "
             "PIL.Image.MAX_IMAGE_PIXELS."
         ) from None
@@ -245,9 +252,7 @@ def with_channels(pixels: Array, channels: int | None) -> Array | None:
     colour, alpha = (pixels[..., :-1], pixels[..., -1:]) if own in (2, 4) else (pixels, None)
     if channels < 3 and (colour != colour[..., :1]).any():
         return None
-    colour = np.broadcast_to(
-        colour[..., :1] if channels < 3 else colour, (*pixels.shape[:2], 1 if channels < 3 else 3)
-    )
+    colour = colour[..., :1] if channels < 3 else np.broadcast_to(colour, (*pixels.shape[:2], 3))
     if channels in (1, 3):
         return colour if alpha is None or (alpha == opaque).all() else None
     if alpha is None:
@@ -261,9 +266,15 @@ def compress(pixels: Array, quality: int | None) -> bytes:
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if channels not in _MODES:
         raise ShapeError(f"an encoded image has at most 4 channels, not {channels}.")
+    pil = _extras.require("PIL.Image", "image")
+    if pil.MAX_IMAGE_PIXELS and pixels.shape[0] * pixels.shape[1] > 2 * pil.MAX_IMAGE_PIXELS:
+        raise files.TooLargeError(
+            f"an image of shape {pixels.shape} would be too large to decode safely. Leave "
+            "encoding out, or raise PIL.Image.MAX_IMAGE_PIXELS."
+        )
     if pixels.dtype != np.uint8 and channels > 1:
         return bytes(_extras.require("imagecodecs", "image").png_encode(pixels))
-    image, out = _extras.require("PIL.Image", "image").fromarray(pixels), io.BytesIO()
+    image, out = pil.fromarray(pixels), io.BytesIO()
     if quality and image.mode in ("L", "RGB") and max(image.size) <= _JPEG_EDGE:
         image.save(out, "JPEG", quality=quality)
     else:

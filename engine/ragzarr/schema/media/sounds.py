@@ -1,5 +1,6 @@
 """Sound files, through soundfile."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragzarr import _extras
-from ragzarr.errors import DTypeError, ShapeError
+from ragzarr.errors import DTypeError
 from ragzarr.format.types import Array
 from ragzarr.schema.casting import cast
 from ragzarr.schema.media import files
 
 DTYPES = ("int16", "int32", "float32", "float64")
+SUFFIXES = (
+    ".aif",
+    ".aifc",
+    ".aiff",
+    ".au",
+    ".caf",
+    ".flac",
+    ".mp3",
+    ".oga",
+    ".ogg",
+    ".opus",
+    ".w64",
+    ".wav",
+)
 MAX_VALUES = 2**30  # frames times channels: over three hours of stereo at 44.1 kHz
 
 # Bits of an integer sample by subtype, where that is not 16.
@@ -56,7 +71,7 @@ class Sound:
         """In blocks, so that memory follows what the file holds and not what it claims."""
         frames, channels = self.header.shape
         if frames * channels > MAX_VALUES:
-            raise ShapeError(
+            raise files.TooLargeError(
                 f"{self.label} claims {frames} frames of {channels} channels, over the limit of "
                 f"{MAX_VALUES} values for a file. Split it, or give an array."
             )
@@ -90,6 +105,10 @@ def opened(source: Any) -> Iterator[Sound]:
         except soundfile.SoundFileError as error:
             cause = getattr(error, "error_string", error)
             raise DTypeError(f"{label} is not a readable sound: {cause}") from None
+
+
+def is_named_as_one(path: Any) -> bool:
+    return os.fsdecode(path).lower().endswith(SUFFIXES)
 
 
 def header(source: Any) -> Header:
