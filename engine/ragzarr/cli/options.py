@@ -1,9 +1,11 @@
-"""Options that several commands share."""
+"""Options and habits that several commands share."""
 
+import contextlib
 import json
 import re
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import click
@@ -75,3 +77,22 @@ def scheduler_options(command: F) -> F:
         "--workers", type=click.IntRange(min=1), help="How many tasks run at once."
     )
     return scheduler(workers(command))
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing in it that a terminal would act on."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+@contextlib.contextmanager
+def tidy_on_sigterm() -> Iterator[None]:
+    """Let `kill`, and a batch system's time limit, remove a job's files as Ctrl-C does."""
+    try:
+        before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    except ValueError:  # not the main thread
+        before = None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)
