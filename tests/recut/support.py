@@ -3,6 +3,8 @@
 import numpy as np
 
 import ragzarr as rz
+from ragzarr.storage.base import Blob
+from ragzarr.storage.local import LocalStorage
 from tests.support.checks import noise, same
 
 SCHEMA = {
@@ -39,3 +41,32 @@ def store(place, rows, schema=SCHEMA, **attrs):
 def holds(dataset, rows):
     assert len(dataset) == len(rows)
     same(list(dataset), rows)
+
+
+class Watched(LocalStorage):
+    """A local folder that notes the size of each read, and calls `before` ahead of each write."""
+
+    def __init__(self, storage, before=None):
+        super().__init__(storage.url, durable=False)
+        self.reads, self.before = [], before or (lambda: None)
+
+    def open(self, key, tail):
+        found = super().open(key, tail)
+        return found and (_WatchedBlob(found[0], self.reads), found[1])
+
+    def put(self, *arguments):
+        self.before()
+        return super().put(*arguments)
+
+    def copy(self, *arguments):
+        self.before()
+        return super().copy(*arguments)
+
+
+class _WatchedBlob(Blob):
+    def __init__(self, blob, reads):
+        self.blob, self.reads, self.size = blob, reads, blob.size
+
+    def read(self, start, length):
+        self.reads.append(length)
+        return self.blob.read(start, length)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from ragzarr.dataset import rowmap
+from ragzarr.dataset import reading, rowmap
 from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.joining import Contents, inside, join
 from ragzarr.dataset.rowmap import RowMap
@@ -16,9 +16,8 @@ from ragzarr.dataset.view import View
 from ragzarr.errors import ArgumentError, ReadOnlyError, RowError, ShapeError
 from ragzarr.format import strictjson
 from ragzarr.format.types import Array, Ints, Rows, Shape
-from ragzarr.schema.declare import as_tensor
+from ragzarr.schema.catalog import Catalog
 from ragzarr.tensor import collate, transfer
-from ragzarr.tensor.column import Column
 from ragzarr.tensor.indexing import as_rows, select_rows
 
 _LOOK_AHEAD = 4096  # rows whose shapes iteration reads at a time
@@ -48,7 +47,8 @@ class DatasetView:
         """A copy of the declarations, by full name, wide enough for every dataset."""
         if len(self._bases) == 1:
             return self._bases[0].schema
-        return {name: as_tensor(spec) for name, spec in self._contents().specs.items()}
+        joined = self._contents()
+        return Catalog(joined.specs, joined.fields).schema
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -88,7 +88,7 @@ class DatasetView:
         raise _read_only()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for rows in self._blocks(None):
+        for rows in self._blocks(self._names):
             yield from _each_row(self[rows], rows.stop - rows.start)
 
     def __getitems__(self, rows: list[int]) -> list[dict[str, Any]]:
@@ -106,7 +106,7 @@ class DatasetView:
 
     @property
     def _names(self) -> list[str]:
-        return list(self._bases[0].schema)
+        return reading.names_of(self._bases[0]._session.view)
 
     def _find(self, position: int) -> tuple[Dataset, int]:
         base, row = rowmap.parse(self._rows.address(position))
@@ -120,17 +120,16 @@ class DatasetView:
     def _samples(self, name: str, parts: _Parts, count: int) -> Any:
         """A list if any base gives lists for this tensor, even one that has none of these rows."""
         found = _interleave(parts, count)
-        if len(self._bases) > 1 and isinstance(found, np.ndarray):
-            columns = [base._session.view.columns.get(name) for base in self._bases]
-            if any(column and column.meta.spec.optional for column in columns):
-                return list(each_sample(found))
-        return found
+        if len(self._bases) == 1 or not isinstance(found, np.ndarray):
+            return found
+        optional = any(reading.declared(base._session.view, name).optional for base in self._bases)
+        return list(each_sample(found)) if optional else found
 
-    def _blocks(self, name: str | None) -> Iterator[slice]:
-        """Cuts the rows into slices of bounded memory, for one name or for all."""
+    def _blocks(self, names: list[str]) -> Iterator[slice]:
+        """Cuts the rows into slices of bounded memory."""
 
         def read(base: Dataset, rows: Rows) -> Ints:
-            return base._session.read(_row_bytes, name, rows)
+            return base._session.read(reading.row_bytes, names, rows)
 
         for start in range(0, len(self), _LOOK_AHEAD):
             rows = range(start, min(start + _LOOK_AHEAD, len(self)))
@@ -190,7 +189,7 @@ class ViewTensor:
         raise _read_only()
 
     def __iter__(self) -> Iterator[Any]:
-        for rows in self._view._blocks(self.name):
+        for rows in self._view._blocks([self.name]):
             yield from each_sample(self[rows])
 
     def padded(self, index: Any = ..., pad_value: Any = 0) -> tuple[Array, Ints]:
@@ -222,7 +221,7 @@ class ViewTensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if not isinstance(self[0:0], np.ndarray):
             raise ShapeError(
-                f'"{self.name}" is ragged or optional, so it is not one array. '
+                f'"{self.name}" does not read as one array. '
                 f'Use view["{self.name}"].padded(rows), or index it for a list.'
             )
         return _converted(self, dtype, copy)
@@ -362,16 +361,6 @@ def _interleave(parts: _Parts, count: int) -> Any:
 def _each_row(batch: dict[str, Any], count: int) -> list[dict[str, Any]]:
     samples = {name: list(each_sample(values)) for name, values in batch.items()}
     return [{name: column[at] for name, column in samples.items()} for at in range(count)]
-
-
-def _row_bytes(view: View, group: str | None, index: Any) -> Ints:
-    rows = as_rows(select_rows(index, view.length))
-    sizes = np.zeros(len(rows), np.int64)
-    for name, column in dict(view.columns).items():
-        if group is None or inside(name, group):
-            shapes = view.read(name, rows, Column.shapes)
-            sizes += shapes.prod(axis=1) * column.meta.spec.dtype.itemsize
-    return sizes
 
 
 def _converted(source: Any, dtype: Any, copy: bool | None) -> Array:
