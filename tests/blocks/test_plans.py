@@ -134,6 +134,12 @@ def test_the_strategy_follows_the_budget(reads, writes, format, max_mem, strateg
     assert plan.temporary_bytes == (2 * 800**3 if strategy == "temporary" else 0)
 
 
+def test_no_worker_is_left_with_most_of_the_array():
+    plan = blocks.plan((800,) * 3, "f2", (140, 70, 130), 100, max_mem="256MB", workers=2)
+    (trip,) = plan._passes
+    assert trip.threads == 2 or math.prod(extents(trip.part(0))) <= 800**3 / 2
+
+
 def test_a_trillion_elements_are_planned_without_walking_them():
     plan = blocks.plan((10**12,), "u1", 1000, 777)
     assert (plan.reads, plan.writes) == (10**9, -(-(10**12) // 777))

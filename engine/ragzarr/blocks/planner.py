@@ -196,6 +196,7 @@ class _Search:
         lengths = np.array(self.source.shape, dtype=np.float64)[:, None]
         held = _held(part, buffer, kept) * self.source.itemsize
         parts = np.ceil(lengths / part).prod(axis=0)
+        largest = (part / lengths).prod(axis=0)
         steps = np.ceil(lengths / np.where(kept, buffer - kept, step)).prod(axis=0)
         copying = steps * STEP + self.source.nbytes * (kept / buffer).sum(axis=0)
         sides = [
@@ -210,7 +211,8 @@ class _Search:
                 rounds = np.ceil(pieces / threads) / pieces / SHARING
                 work = work + (cost if threads == 1 else cost * rounds)
             memory = workers * (held + threads * each_thread)
-            time = work * np.ceil(parts / workers) / parts + TOUCH * memory / workers
+            share = np.maximum(np.ceil(parts / workers) / parts, largest)  # of the busiest worker
+            time = work * share + TOUCH * memory / workers
             costs.append(np.where(memory <= budget, time + memory / 64, UNFIT * memory))
         return np.stack(costs)
 
