@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -138,13 +139,20 @@ def warm(case, folder):
 
 def check(case, folder):
     """Whether the target holds the reference's bits, in the blocks that were asked for."""
-    data, path = reference(folder, case.shape), case.target_path(folder)
+    path = case.target_path(folder)
+    name = "-".join(map(str, ("checksums", *case.shape, *case.target_chunks)))
+    expected = Path(folder) / f"{name}.json"  # kept, to spare reading the reference for each run
+
+    def checksums(read):
+        blocks = (read(index, box) for index, box in boxes(case.shape, case.target_chunks))
+        return [f"{b.dtype} {b.shape} {zlib.crc32(np.ascontiguousarray(b))}" for b in blocks]
+
+    if not expected.exists():
+        data = reference(folder, case.shape)
+        expected.write_text(json.dumps(checksums(lambda index, box: data[box])))
 
     def same(read):
-        return all(
-            np.array_equal(read(index, box).view("u2"), data[box].view("u2"))
-            for index, box in boxes(case.shape, case.target_chunks)
-        )
+        return checksums(read) == json.loads(expected.read_text())
 
     if case.target == "file":
         with h5py.File(path, "r") as file:
