@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from ragzarr.storage import gcs, s3
+from ragzarr.storage import s3
 from ragzarr.storage.base import ChangedError
 
 AWKWARD = "Sepal Length/价格 #1?+%20&[*]:=/c.0"
@@ -120,9 +120,9 @@ def test_listing_and_deleting_more_than_a_page(new_place):
 @pytest.mark.parametrize("extra", [0, 1000])
 def test_a_large_object_goes_in_parts(bucket, rng, monkeypatch, extra):
     part = 5 * 2**20  # S3's least
-    for module, name in ((s3, "PART_BYTES"), (gcs, "PART_BYTES"), (s3, "_COPY_BYTES")):
-        monkeypatch.setattr(module, name, part)
+    monkeypatch.setattr(s3, "_COPY_BYTES", part)
     storage, content = bucket.storage(), rng.bytes(2 * part + extra)
+    storage.part_bytes = part
     storage.put("a", [content[:7], content[7:]])
     assert storage.copy("a", "b", None)
     assert storage.get("b") == content

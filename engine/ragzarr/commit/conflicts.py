@@ -43,10 +43,11 @@ def find_clash(work: Work, news: News) -> str | None:
     theirs = news.latest.manifest
     if work.resized and news.resized:
         return "changed the length, which this handle resized"
-    mine = changed_keys(work.base.attrs, work.result.attrs)
-    differing = changed_keys(work.result.attrs, theirs.attrs)
-    for key in set(changed_keys(work.base.attrs, theirs.attrs)).intersection(mine, differing):
-        return f'changed the attribute "{key}" too'
+    for what, part in (("attribute", "attrs"), ("field", "fields")):
+        base, mine, other = (getattr(each, part) for each in (work.base, work.result, theirs))
+        both = set(changed_keys(base, mine)).intersection(changed_keys(base, other))
+        for key in both.intersection(changed_keys(mine, other)):
+            return f'changed the {what} "{key}" too'
     return _schema_clash(work, news, theirs) or _row_clash(work, news)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ragzarr.commit import log
 from ragzarr.commit.conflicts import replaced_tensors
-from ragzarr.commit.publish import publish
+from ragzarr.commit.publish import finish
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.errors import ConflictError, CorruptionError
 from ragzarr.format import documents, keys
@@ -43,7 +43,7 @@ def ready_for_next(snapshot: Snapshot) -> bool:
     if record is None:
         version = manifest.version + (not behind)
         raise CorruptionError(f"{storage.where(keys.record(version))} is lost.")
-    publish(storage, record)
+    finish(storage, record)
     return True
 
 

@@ -17,6 +17,18 @@ _ROUNDS = 20
 
 
 def publish(storage: Storage, record: Record) -> None:
+    """`finish`, for the writer who made the commit and must not think that it failed."""
+    try:
+        finish(storage, record)
+    except StorageError as error:
+        raise StorageError(
+            f"Version {record.manifest.version} of {storage.url} is committed, and ragzarr reads "
+            f"it, but other Zarr readers do not see all of it yet: {error} Do not make its "
+            "changes again: the next commit() by any handle, or vacuum(), finishes it."
+        ) from error
+
+
+def finish(storage: Storage, record: Record) -> None:
     """Returns once the commit is published, by this call or by somebody else."""
     with storage.exclusive():
         # The record must be on disk before anything that it explains.

@@ -19,6 +19,8 @@ def refuse_clash(old: Transaction, news: News) -> Work:
 
 def replay(old: Transaction, news: News) -> Transaction:
     """Raises ConflictError if the two clash. `old` stays valid whatever happens."""
+    refuse_clash(old, news)  # first, since draining may need shards that a winner dropped
+    old.drain()
     work = refuse_clash(old, news)
     assert news.latest is not None
     snapshot = Snapshot(old.snapshot.storage, news.latest.manifest, news.latest)

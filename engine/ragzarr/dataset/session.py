@@ -151,7 +151,12 @@ class WriteSession(Session):
     def read(self, call: Callable[..., T], *arguments: Any) -> T:
         self._require_open()
         with self.lock.held:
-            return call(self.transaction, *arguments)
+            transaction = self.transaction
+            try:
+                return call(transaction, *arguments)
+            except CorruptionError:
+                self._explain(transaction)
+                raise
 
     def write(self, call: Callable[..., T], *arguments: Any) -> T:
         with self.turn.held, self.lock.held:
@@ -235,14 +240,7 @@ class WriteSession(Session):
         record = snapshot.record
         if record is None:
             return
-        try:
-            publish(self.storage, record)
-        except StorageError as error:
-            raise StorageError(
-                f"Version {record.manifest.version} of {self.storage.url} is committed, and "
-                f"ragzarr reads it, but other Zarr readers do not see all of it yet: {error} "
-                "Do not write its rows again: the next commit() by any handle finishes it."
-            ) from error
+        publish(self.storage, record)
         self._view = self._view_of(Snapshot(self.storage, record.manifest))
 
     def _catch_up(self) -> None:

@@ -131,11 +131,12 @@ class Transaction(View):
         meta = old.column.meta
         if not (meta.settled and meta.spec.ragged and (shapes > meta.layout.tile).any()):
             return old
-        layout = better_layout(meta.spec, meta.layout, shapes, old.bound_with(shapes))
+        bound = old.bound_with(shapes)
+        layout = better_layout(meta.spec, meta.layout, shapes, bound)
         if layout is None:
             return old
         rows = Ranges([(0, min(old.column.base_rows, self.kept))]) | old.written.total()
-        self._install(name, replace(meta, id=keys.new_id(), layout=layout, stored={}))
+        self._install(name, replace(meta, id=keys.new_id(), bound=bound, layout=layout, stored={}))
         try:
             self.copy_rows(name, old.column, rows)
             self.check(old.column, range(old.column.base_rows))
@@ -204,15 +205,15 @@ class Transaction(View):
         )
 
     def work(self) -> Work:
-        """The changes so far. Its manifest is fit to commit after `stage`."""
-        self.drain()
+        """The changes so far, without I/O. Its manifest is fit to commit after `stage`."""
         base = self.snapshot.manifest
         tensors = {name: writer.staged_meta() for name, writer in self.writers.items()}
         result = Manifest(
             base.version + 1, self.staging.commit, self.length, tensors, self.fields, self.attrs
         )
         rows = {
-            name: each.written.total().within(0, self.kept) for name, each in self.writers.items()
+            name: (each.written.total() | Ranges.of(each.queued_rows)).within(0, self.kept)
+            for name, each in self.writers.items()
         }
         overwritten = {name: ranges for name, ranges in rows.items() if ranges}
         return Work(base, result, self.kept, self.resized, overwritten)

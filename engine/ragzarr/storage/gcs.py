@@ -15,7 +15,7 @@ from ragzarr.errors import AccessError, StorageError
 from ragzarr.format.types import Buffer
 from ragzarr.storage.base import Entry
 from ragzarr.storage.bucket import BucketStorage
-from ragzarr.storage.remote import PART_BYTES, RefusedError, Reply, in_parts
+from ragzarr.storage.remote import RefusedError, Reply, in_parts
 
 _BINARY = {"Content-Type": "application/octet-stream"}
 _JSON = {"Content-Type": "application/json"}
@@ -121,7 +121,7 @@ class GCSStorage(BucketStorage):
 
     def put(self, key: str, pieces: Iterable[Buffer]) -> None:
         session, done = None, 0
-        for body, last in in_parts(pieces, PART_BYTES):
+        for body, last in in_parts(pieces, self.part_bytes):
             if last and not done:
                 self._upload(key, body)
                 return

@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CONNECTIONS = 128
-PART_BYTES = 64 * 2**20  # an upload up to this size is one request; a larger one goes in parts
 
 _ATTEMPTS = 6
 _FIRST_WAIT = 0.1  # seconds, doubled each time: about 3 in all, which outlasts GCS's rate limit
@@ -83,6 +82,7 @@ class RemoteStorage(Storage):
     """Requests run on fsspec's event loop. Each process makes a client of its own."""
 
     remote = True
+    part_bytes = 64 * 2**20  # an upload up to this size is one request; a larger one goes in parts
 
     def __init__(
         self, scheme: str, rest: str, options: Mapping[str, Any], cache: DiskCache | None

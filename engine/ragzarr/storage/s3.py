@@ -1,9 +1,10 @@
 """`s3://`, through s3fs's client, with the conditions that s3fs's own methods do not expose."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from ragzarr._extras import require
@@ -13,7 +14,6 @@ from ragzarr.storage.base import Entry
 from ragzarr.storage.bucket import BucketStorage
 from ragzarr.storage.remote import (
     CONNECTIONS,
-    PART_BYTES,
     PassingError,
     RefusedError,
     Reply,
@@ -41,7 +41,11 @@ class S3Storage(BucketStorage):
             **self._options.get("config_kwargs", {}),
         }
         fixed = {"use_listings_cache": False, "skip_instance_cache": True, "asynchronous": False}
-        return s3fs.S3FileSystem(**{**self._options, "config_kwargs": config, **fixed})
+        fs = s3fs.S3FileSystem(**{**self._options, "config_kwargs": config, **fixed})
+        if fs.session is None:
+            fs.session = require("aiobotocore.session", "s3").AioSession(**fs.kwargs)
+            fs.session.register_component("data_loader", _service_models())
+        return fs
 
     async def _call(self, method: str, **arguments: Any) -> Any:
         fs = self._fs
@@ -106,7 +110,7 @@ class S3Storage(BucketStorage):
         return self._run(key, partial(self._call, method, Key=self._name(key), **arguments))
 
     def put(self, key: str, pieces: Iterable[Buffer]) -> None:
-        parts = in_parts(pieces, PART_BYTES)
+        parts = in_parts(pieces, self.part_bytes)
         first, last = next(parts)
         self._sizes[key] = len(first) if last else None
         if last:
@@ -184,6 +188,14 @@ class S3Storage(BucketStorage):
             for each in reply.get("Contents", ())
         )
         return entries, reply.get("NextContinuationToken")
+
+
+@cache
+def _service_models() -> Any:
+    """Parsing these is most of the cost of a new client, so all share one copy."""
+    from botocore.loaders import create_loader
+
+    return create_loader(os.environ.get("AWS_DATA_PATH"))
 
 
 def _code(error: Exception) -> str:
