@@ -81,6 +81,19 @@ def test_a_wav_from_a_pipe_has_no_sizes(url):
     equal(stored(url, rz.Audio(8000, (None, 2), "int16"), [file])[0], CLIP)
 
 
+@pytest.mark.parametrize("format", ["AIFF", "AU", "CAF", "FLAC", "RF64", "W64"])
+def test_other_containers(url, format):
+    equal(stored(url, rz.Audio(8000, (None, 2), "int16"), [written(CLIP, format)])[0], CLIP)
+
+
+def test_a_lossy_file_reads_as_floats(url):
+    tone = np.sin(np.arange(8000) / 5) / 2
+    file = written(tone, "OGG", "VORBIS")
+    assert np.abs(stored(url, rz.Audio(8000), [file])[0] - tone).mean() < 0.05
+    with pytest.raises(rz.DTypeError, match="cut short"):
+        stored(url, rz.Audio(8000), [file[:-100]])
+
+
 def claiming(frames):
     file = bytearray(written(CLIP, "FLAC"))
     file[21] = file[21] & 0xF0 | frames >> 32

@@ -169,6 +169,8 @@ def test_stored_text_that_is_not_utf8_is_damage(url):
         ds._session.write(lambda work: work.enqueue(0, {"x": np.array([255], np.uint8)}))
         with pytest.raises(rz.CorruptionError, match='"x" row 0'):
             ds[0]
+        with pytest.raises(rz.CorruptionError, match='"x" row 0'):
+            ds["x", :]
 
 
 def nested(depth):

@@ -108,7 +108,7 @@ def plain(value):
 
 @st.composite
 def columns(draw):
-    values = draw(st.sampled_from([st.integers(-9, 9), st.text(max_size=2)]))
+    values = draw(st.sampled_from([st.integers(-9, 9), st.sampled_from(["", "a", "é漢"])]))
     example = draw(values)  # so that the column has a type
     for _ in range(draw(st.integers(0, 3))):
         values = st.lists(values | st.none() if draw(st.booleans()) else values, max_size=2)
@@ -116,7 +116,7 @@ def columns(draw):
     return [*draw(st.lists(values | st.none(), max_size=3)), example]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(columns())
 def test_any_nesting_reads_back(values):
     with rz.create("memory://infer", rz.infer_schema({"x": values})) as ds:

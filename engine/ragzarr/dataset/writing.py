@@ -268,28 +268,32 @@ def grow(transaction: Transaction, name: str, max_shape: Any) -> None:
         return
     before = transaction.column(tensor).meta
     if field and tensor != name:  # a list, whose first tensor has an entry for each item
-        max_shape = (_limits(name, field, max_shape)[0], *before.spec.shape[1:])
+        max_shape = (_wider(transaction, name, field, max_shape)[0], *before.spec.shape[1:])
     transaction.writers[tensor].grow(max_shape)
     transaction.changed |= transaction.columns[tensor].meta != before
     forget(transaction)
 
 
-def _limits(name: str, field: Field, max_shape: Any) -> tuple[int | None, ...]:
+def _wider(
+    transaction: Transaction, name: str, field: Field, max_shape: Any
+) -> tuple[int | None, ...]:
     try:
-        return Spec(field.shape, field.dtype, max_shape=max_shape).limits
+        wanted = Spec(field.shape, field.dtype, max_shape=max_shape).limits
     except SchemaError as error:
         raise SchemaError(f'"{name}": {error}') from None
-
-
-def _grow_encoded(transaction: Transaction, name: str, field: Field, max_shape: Any) -> None:
-    """No tensor has an encoded image's shape, so its bound is one of the field's options."""
-    wanted, bound = _limits(name, field, max_shape), reading.max_shape(transaction, name)
+    bound = reading.max_shape(transaction, name)
     for axis, (old, new) in enumerate(zip(bound, wanted, strict=True)):
         if new is not None and new < old:
             raise ShapeError(
                 f'"{name}": {wanted} is below max_shape {bound} on axis {axis}. A bound can only '
                 "grow."
             )
+    return wanted
+
+
+def _grow_encoded(transaction: Transaction, name: str, field: Field, max_shape: Any) -> None:
+    """No tensor has an encoded image's shape, so its bound is one of the field's options."""
+    wanted = _wider(transaction, name, field, max_shape)
     if limits := field.options()["max_shape"]:
         pairs = zip(limits, wanted, strict=True)
         grown = field.replace(max_shape=[None if old is None else new for old, new in pairs])

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,9 @@ class Catalog:
         field = self.fields.get(name)
         if field is None or field.direct:
             return columns[0]
+        if "" in field.parts:  # text or bytes, which are too quick to pay for a call each
+            with suppress(ValueError):  # then one by one, which names the row
+                return [None if each is None else field.decode(each) for each in columns[0]]
         pairs = list(zip(zip(*columns, strict=True), rows, strict=True))
         values = _map(lambda pair: self.decode_one(name, *pair), pairs, field.costly)
         if field.stacks:

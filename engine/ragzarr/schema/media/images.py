@@ -203,6 +203,7 @@ def opened(source: Any, *, trusted: bool = False) -> Iterator[Picture]:
                 f"{label} has several frames. Give one as a PIL image, or all of them to a "
                 "List(Image())."
             )
+        image.decodermaxblock = 2**22  # each block takes the GIL again, which stalls threads
         yield Picture(image, stream, label)
 
 

@@ -36,6 +36,7 @@ _WIDE = {"PCM_24": 24, "PCM_32": 32, "ALAC_20": 20, "ALAC_24": 24, "ALAC_32": 32
 _FLOAT32 = ("FLOAT", "VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III")
 _BITS_HELD = {"int16": 16, "int32": 32, "float32": 24, "float64": 53}
 _BLOCK_VALUES = 2**22
+_WRONG_SIZE = re.compile(r"(?:data|SSND|Data Size|Riff size|riff) +: (\d+) \(should be (\d+)\)")
 
 
 class Header(NamedTuple):
@@ -87,10 +88,12 @@ class Sound:
 
 
 def _is_cut(log: str) -> bool:
-    """libsndfile reads what is left of a cut WAV or AIFF file, and only notes it in its log."""
-    match = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", log, re.MULTILINE)
+    """libsndfile reads what is left of a cut file, and only notes it in its log."""
+    if "Ogg : File ended unexpectedly" in log:
+        return True
     # A program that writes to a pipe cannot know the size, and puts a number near 2 or 4 GiB.
-    return match is not None and int(match[2]) < int(match[1]) < 0x7F000000
+    sizes = [(int(claimed), int(found)) for claimed, found in _WRONG_SIZE.findall(log)]
+    return any(found < claimed and not 0x7F000000 <= claimed < 2**32 for claimed, found in sizes)
 
 
 @contextmanager
