@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import sys
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,15 +11,15 @@ from typing import Any
 from ragzarr.commit import log
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.compute.checkpoints import Checkpoint, digest, last_checkpoint
-from ragzarr.compute.pieces import Part, Piece, PieceWriter
-from ragzarr.compute.schedulers import Runner, WorkerError, check_scheduler, open_runner
+from ragzarr.compute.pieces import Piece, PieceWriter, Pile
+from ragzarr.compute.schedulers import Runner, check_scheduler, open_runner
 from ragzarr.compute.sources import Batch, Source, find
 from ragzarr.compute.steps import Step, Task
 from ragzarr.compute.target import Target, check_mode
 from ragzarr.dataset import lifecycle
 from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.session import Session
-from ragzarr.errors import ArgumentError, NotFoundError, ShapeError
+from ragzarr.errors import ArgumentError, NotFoundError, WorkerError
 from ragzarr.storage.base import Storage
 
 Progress = Callable[[int, int | None], object]
@@ -80,7 +80,7 @@ class Job:
                 target.dataset.attrs.update(self.attrs)
                 if self.mode == "add_tensors":
                     target.start = source.position
-                    _require_length(target, source.length)
+                target.require_rows(source.length, "the source")
                 with reporting(self.progress, source.position, source.length) as advance:
                     self._drive(runner, target, source, mark, advance)
         return lifecycle.open(self.storage)
@@ -138,23 +138,17 @@ class Job:
         mark: Checkpoint | None,
         advance: Callable[[int], None],
     ) -> None:
-        done = source.position
-        parts: dict[str, list[Part]] = defaultdict(list)
-        count = 0
+        done, pile = source.position, Pile()
         produce = self._in_line if runner.name == "serial" else self._on_workers
         for piece, items, last in produce(runner, target, source, advance):
-            done, count = done + items, count + piece.count
-            for name, part in piece.parts.items():
-                parts[name].append(part)
-            if self.mode == "add_tensors" and (last or done > len(target.dataset)):
-                _require_length(target, done)
+            done += items
+            pile.add(piece)
+            if last or done > len(target.dataset):
+                target.require_rows(done, "the source")
             if last or (self.commit_every and not done % self.commit_every):
-                if mark:
-                    mark = replace(mark, done=done, total=done if last else mark.total)
-                target.commit(
-                    runner, parts, count, mark.message(self.title) if mark else self.title
-                )
-                parts, count = defaultdict(list), 0
+                mark = mark and replace(mark, done=done, total=done if last else mark.total)
+                target.commit(runner, pile, mark.message(self.title) if mark else self.title)
+                pile = Pile()
 
     def _until_commit(self, source: Source) -> int:
         every = self.commit_every
@@ -208,7 +202,7 @@ class Job:
                     error.add_note(f"The task had items {sent[0].start} to {sent[0].stop - 1}.")
                     raise
                 if outcome is None:
-                    yield Piece(0, {}), 0, True
+                    yield Piece({}), 0, True
                     return
                 last = sent.popleft().stop == source.length
                 pace.note(outcome.items, outcome.seconds)
@@ -234,14 +228,6 @@ class _Pace:
             share = (source.length - source.position) // (2 * self._workers)
             count = min(count, max(share, int(self._rate * _LEAST_SECONDS)))
         return max(count, 1)
-
-
-def _require_length(target: Target, items: int | None) -> None:
-    if items not in (None, rows := len(target.dataset)):
-        raise ShapeError(
-            f"New tensors need one item for each of the {rows} rows of {target.storage.url}, "
-            f"but the source gave {items}."
-        )
 
 
 @contextlib.contextmanager

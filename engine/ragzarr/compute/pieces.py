@@ -5,7 +5,6 @@ So it stages them as a *piece*: shards in the dataset's own format, under names 
 writer uses, at row numbers of its own. All that goes back to the driver is a `Part` per tensor.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ragzarr.commit.snapshot import Snapshot
@@ -39,7 +38,7 @@ class Part:
             return Column(name, self.meta, Workspace(snapshot), snapshot.manifest.length)
         staging = Staging(snapshot.storage, self.folder)
         column = Column(name, self.meta, Workspace(snapshot, staging), 0)
-        arrays = arrays_of(column)
+        column.picker, arrays = None, arrays_of(column)
         for kind, key, tag in self.shards:
             arrays[kind].staged[key] = tag
         return column
@@ -47,8 +46,21 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    count: int
     parts: dict[str, Part]
+
+
+class Pile:
+    """The pieces of one commit, in order."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, list[Part]] = {}
+
+    def add(self, piece: Piece) -> None:
+        for name, part in piece.parts.items():
+            self.parts.setdefault(name, []).append(part)
+
+    def lengths(self) -> dict[str, int]:
+        return {name: sum(part.count for part in parts) for name, parts in self.parts.items()}
 
 
 def arrays_of(column: Column) -> dict[str, ShardSet]:
@@ -56,9 +68,9 @@ def arrays_of(column: Column) -> dict[str, ShardSet]:
     return {kind: array.shards for kind, array in arrays.items() if array}
 
 
-def belongs_to(tensor: str, names: Iterable[str]) -> bool:
-    """Whether it is one of those tensors, or lies in one of those fields or groups."""
-    return any(tensor == name or tensor.startswith(f"{name}/") for name in names)
+def belongs_to(tensor: str, name: str) -> bool:
+    """Whether it is that tensor, or lies in that field."""
+    return f"{tensor}/".startswith(f"{name}/")
 
 
 @dataclass(frozen=True)
@@ -71,12 +83,10 @@ class Blueprint:
 
     def only(self, name: str) -> "Blueprint":
         """For pieces of one tensor or field."""
-        tensors, fields = (
-            {key: value for key, value in found.items() if belongs_to(key, [name])}
-            for found in (self.manifest.tensors, self.manifest.fields)
-        )
-        manifest = replace(self.manifest, tensors=tensors, fields=fields)  # type: ignore[arg-type]
-        return replace(self, manifest=manifest)
+        whole = self.manifest
+        tensors = {key: meta for key, meta in whole.tensors.items() if belongs_to(key, name)}
+        fields = {key: field for key, field in whole.fields.items() if key == name}
+        return replace(self, manifest=replace(whole, tensors=tensors, fields=fields))
 
 
 class PieceWriter(WriteSession):
@@ -124,7 +134,7 @@ class PieceWriter(WriteSession):
                 for key, tag in array.staged.items()
             )
             parts[name] = Part(column.meta, self._first, self.count, self._staging.commit, shards)
-        return Piece(self.count, parts)
+        return Piece(parts)
 
 
 class _AgreeingWriter(Writer):

@@ -26,7 +26,7 @@ import loky
 from fsspec.core import split_protocol, strip_protocol
 
 from ragzarr._extras import require
-from ragzarr.errors import ArgumentError, Error
+from ragzarr.errors import ArgumentError, WorkerError
 
 Scheduler = Literal["serial", "threads", "processes", "dask", "ray"]
 SCHEDULERS: tuple[str, ...] = get_args(Scheduler)
@@ -34,10 +34,6 @@ ATTEMPTS = 4  # the default of both Dask and Ray
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-class WorkerError(Error, RuntimeError):
-    """A task killed its worker each time it ran, or its outcome could not be sent back."""
 
 
 class Runner:

@@ -1,7 +1,7 @@
 """The driver's side of a parallel write: the dataset, its commits, and cleaning up."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, Self, get_args
@@ -11,7 +11,7 @@ from ragzarr.commit.prepare import ready_for_next
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.commit.staging import Staging
 from ragzarr.compute.assembly import assemble
-from ragzarr.compute.pieces import Blueprint, Part, belongs_to
+from ragzarr.compute.pieces import Blueprint, Pile, belongs_to
 from ragzarr.compute.schedulers import Runner
 from ragzarr.dataset import lifecycle
 from ragzarr.dataset.dataset import Dataset
@@ -26,11 +26,13 @@ from ragzarr.errors import (
     ExistsError,
     NotFoundError,
     SchemaError,
+    ShapeError,
+    TensorNameError,
 )
 from ragzarr.format import keys
 from ragzarr.format.manifest import Manifest
+from ragzarr.schema.catalog import Catalog
 from ragzarr.storage.base import Storage
-from ragzarr.storage.memory import MemoryStorage
 
 logger = logging.getLogger(__name__)
 
@@ -46,18 +48,11 @@ def check_mode(mode: str, overwrite: bool) -> None:
         )
 
 
-def declared(schema: Mapping[str, Any]) -> Manifest:
-    """The tensors and fields that a schema stands for. Does no I/O."""
-    if not isinstance(schema, Mapping) or not schema:
-        raise SchemaError(f"A schema is a dict of names to Tensors or dtypes, not {schema!r}.")
-    storage = MemoryStorage(keys.new_id())
-    session = WriteSession(storage, Snapshot(storage, Manifest(1, keys.new_id())))
-    try:
-        for name, each in schema.items():
-            Dataset(session).add_tensor(name, each)
-        return session.transaction.work().result
-    finally:
-        session.discard()
+def declared(schema: Mapping[str, Any]) -> Catalog:
+    catalog = Catalog.parse(schema)
+    if not catalog.specs:
+        raise SchemaError("The schema is empty. Declare at least one tensor.")
+    return catalog
 
 
 class Target:
@@ -97,7 +92,7 @@ class Target:
                 _check_fit(wanted, self.transaction)
         transaction = self.transaction
         self._appending = mode != "add_tensors"
-        self._names = list(transaction.columns if self._appending else wanted.tensors)
+        self._names = list(transaction.columns if self._appending else wanted.specs)
         self.start = transaction.length if self._appending else 0
         return self.blueprint()
 
@@ -154,18 +149,33 @@ class Target:
         fields = {
             name: field
             for name, field in transaction.fields.items()
-            if any(belongs_to(each, [name]) for each in tensors)
+            if any(belongs_to(each, name) for each in tensors)
         }
         manifest = replace(
             transaction.snapshot.manifest, length=0, tensors=tensors, fields=fields, attrs={}
         )
         return Blueprint(self.storage, manifest, self._scratch)
 
-    def commit(
-        self, runner: Runner, parts: Mapping[str, Sequence[Part]], count: int, message: str
-    ) -> None:
-        """Make one commit of `count` rows, which each tensor's parts add up to."""
-        transaction = self.transaction
+    def require_names(self, given: Collection[str]) -> None:
+        """For a job whose pieces hold one tensor each, and cannot see that another is missing."""
+        for name, each in self.dataset.schema.items() if self._appending else ():
+            if name not in given and not each.optional:
+                raise TensorNameError(
+                    f'No values came for "{name}". Give them, or declare it with optional=True.'
+                )
+
+    def require_rows(self, count: int | None, what: str) -> None:
+        """New tensors must be as long as the dataset."""
+        if not self._appending and count not in (None, rows := len(self.dataset)):
+            raise ShapeError(
+                f"New tensors need a value for each of the {rows} rows of {self.storage.url}, "
+                f"but {what} gave {count}."
+            )
+
+    def commit(self, runner: Runner, pile: Pile, message: str) -> None:
+        """Make one commit of the pieces. Each tensor's must add up to the same length."""
+        transaction, parts = self.transaction, pile.parts
+        count = max(pile.lengths().values(), default=0)
         try:
             assemble(transaction, runner, self.start, parts)
         except CorruptionError:  # shards that another writer dropped look lost
@@ -226,16 +236,16 @@ class Target:
             logger.warning("The empty dataset at %s was left: %s", self.storage.url, failure)
 
 
-def _check_fit(wanted: Manifest, found: Transaction) -> None:
+def _check_fit(wanted: Catalog, found: Transaction) -> None:
     """The dataset's own declarations then decide limits, layout and compression."""
-    for name, meta in wanted.tensors.items():
-        mine, theirs = meta.spec, found.column(name).meta.spec
+    for name, mine in wanted.specs.items():
+        theirs = found.column(name).meta.spec
         if mine.dtype != theirs.dtype or len(mine.shape) != len(theirs.shape):
             raise SchemaError(
                 f'The job declares "{name}" as {mine}, but the dataset has it as {theirs}. '
                 "Declare it as the dataset does."
             )
-    for name, field in wanted.fields.items():
+    for name, field in wanted.documents.items():
         if field.get("kind") != found.fields.get(name, {}).get("kind"):
             raise SchemaError(
                 f'The job declares "{name}" as a field of kind {field.get("kind")!r}, and the '
