@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, TypeVar
 
 from ragzarr.errors import StorageError
-from ragzarr.format.types import Buffer
+from ragzarr.format.memory import reused
+from ragzarr.format.types import Buffer, scratch
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,6 +35,16 @@ class Blob(ABC):
 
     def read_into(self, start: int, out: memoryview) -> None:
         out[:] = self.read(start, len(out))
+
+    def take(self, start: int, length: int, *, briefly: bool = False) -> tuple[memoryview, int]:
+        """Memory that holds the bytes, and their offset in it, which keeps their alignment.
+
+        They are the caller's to change and keep; if `briefly`, only until the thread's next call.
+        """
+        skew = start % 16
+        memory = reused(skew + length) if briefly else scratch(skew + length)
+        self.read_into(start, memory[skew:])
+        return memory, skew
 
     def recognise_by(self, start: int, mark: bytes) -> None:  # noqa: B027
         """Name bytes that no other version has, for back ends without version tokens."""

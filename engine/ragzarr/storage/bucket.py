@@ -7,7 +7,8 @@ from typing import Any
 from ragzarr.errors import ArgumentError, NotFoundError
 from ragzarr.storage.base import Entry
 from ragzarr.storage.cache import DiskCache
-from ragzarr.storage.remote import RefusedError, RemoteStorage
+from ragzarr.storage.remote import RemoteStorage
+from ragzarr.storage.replies import RefusedError
 
 
 class BucketStorage(RemoteStorage):

@@ -3,11 +3,11 @@
 import io
 import json
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ragzarr._extras import require
@@ -15,10 +15,20 @@ from ragzarr.errors import AccessError, StorageError
 from ragzarr.format.types import Buffer
 from ragzarr.storage.base import Entry
 from ragzarr.storage.bucket import BucketStorage
-from ragzarr.storage.remote import RefusedError, Reply, in_parts
+from ragzarr.storage.remote import in_parts
+from ragzarr.storage.replies import EMPTY, RefusedError, Reply, receive
 
 _BINARY = {"Content-Type": "application/octet-stream"}
 _JSON = {"Content-Type": "application/json"}
+
+
+class _Answer(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: Reply
+
+    def json(self) -> Any:
+        return json.loads(bytes(self.body.data))
 
 
 class _StatusError(Exception):
@@ -36,7 +46,7 @@ class GCSStorage(BucketStorage):
 
     async def _call(
         self, method: str, path: str, headers: Any = None, data: Any = None, **query: Any
-    ) -> tuple[int, Mapping[str, str], bytes]:
+    ) -> _Answer:
         # gcsfs's own request method hides the status, and retries for half a minute.
         fs = self._fs
         await fs._set_session()
@@ -49,14 +59,15 @@ class GCSStorage(BucketStorage):
             timeout=fs.requests_timeout or 300,
             allow_redirects=False,  # 308 acknowledges a part of an upload
         ) as reply:
-            body = await reply.read()
-        if reply.status == 404 and b"bucket does not exist" in body:
+            names = ("Content-Range", "X-Goog-Generation")
+            body = await receive(reply.content.read, *map(reply.headers.get, names))
+        if reply.status == 404 and b"bucket does not exist" in body.data:
             raise self._no_bucket()
         if reply.status in (404, 412):
             raise RefusedError(reply.status)
         if reply.status >= 300 and reply.status not in (308, 416):
             raise _StatusError(reply.status, reply.reason or "")
-        return reply.status, reply.headers, body
+        return _Answer(reply.status, reply.headers, body)
 
     def _classify(self, error: Exception, key: str) -> Exception:
         from google.auth.exceptions import GoogleAuthError, TransportError
@@ -72,30 +83,26 @@ class GCSStorage(BucketStorage):
         with suppress(AccessError):
             self._page("zarr.json", None)
 
-    def _do(self, key: str, method: str, path: str, *rest: Any, **query: Any) -> Any:
+    def _do(self, key: str, method: str, path: str, *rest: Any, **query: Any) -> _Answer:
         return self._run(key, partial(self._call, method, path, *rest, **query))
 
     async def _fetch(self, key: str, bytes_range: str | None, token: str | None) -> Reply | None:
         url = f"{self._fs._location}/download/storage/v1/{self._object(key)}"
         asked = {"Range": bytes_range} if bytes_range else None
         try:
-            status, headers, body = await self._call(
-                "GET", url, asked, alt="media", ifGenerationMatch=token
-            )
+            answer = await self._call("GET", url, asked, alt="media", ifGenerationMatch=token)
         except RefusedError:
             return None
-        if status == 416:  # an empty object, or a shorter version
-            return Reply(b"", 0, 0, None)
-        return Reply.of(body, headers.get("Content-Range"), headers.get("X-Goog-Generation"))
+        return EMPTY if answer.status == 416 else answer.body
 
     async def _head(self, key: str) -> tuple[int, str | None] | None:
         try:
-            found = json.loads((await self._call("GET", self._object(key)))[2])
+            found = (await self._call("GET", self._object(key))).json()
         except RefusedError:
             return None
         return int(found["size"]), str(found["generation"])
 
-    def _upload(self, key: str, data: bytes | None, **query: Any) -> Any:
+    def _upload(self, key: str, data: bytes | None, **query: Any) -> _Answer:
         """The whole object, or with None the start of an upload in parts."""
         # By default GCS lets caches serve a public object for an hour after it has changed.
         body = json.dumps({"name": self._name(key), "cacheControl": "no-cache"}).encode()
@@ -107,7 +114,7 @@ class GCSStorage(BucketStorage):
             body = b"".join([head.encode(), body, middle.encode(), data, f"\r\n{line}--".encode()])
             kind, headers = "multipart", {"Content-Type": f"multipart/related; boundary={line[2:]}"}
 
-        def request() -> Any:
+        def request() -> Awaitable[_Answer]:
             url = f"{self._fs._location}/upload/storage/v1/b/{self._bucket}/o"
             # aiohttp sends a file in steps, without blocking its loop.
             return self._call("POST", url, headers, io.BytesIO(body), uploadType=kind, **query)
@@ -126,7 +133,7 @@ class GCSStorage(BucketStorage):
                 self._upload(key, body)
                 return
             if session is None:
-                session = self._upload(key, None)[1]["Location"]
+                session = self._upload(key, None).headers["Location"]
             end = done + len(body)
             asked = {**_BINARY, "Content-Range": f"bytes {done}-{end - 1}/{end if last else '*'}"}
             try:
@@ -151,7 +158,7 @@ class GCSStorage(BucketStorage):
                 "ifGenerationMatch": token or "0",
                 "rewriteToken": progress.get("rewriteToken"),
             }
-            progress = json.loads(self._do(key, "POST", path, _JSON, **query)[2])
+            progress = self._do(key, "POST", path, _JSON, **query).json()
 
     def _remove(self, key: str, token: str | None) -> None:
         self._do(key, "DELETE", self._object(key), ifGenerationMatch=token)
@@ -166,7 +173,7 @@ class GCSStorage(BucketStorage):
     def _page(self, folder: str, cursor: str | None) -> tuple[Iterator[Entry], str | None]:
         query = {"prefix": self._folder(folder), "pageToken": cursor}
         try:
-            reply = json.loads(self._do(folder, "GET", f"b/{self._bucket}/o", **query)[2])
+            reply = self._do(folder, "GET", f"b/{self._bucket}/o", **query).json()
         except RefusedError:
             raise self._no_bucket() from None
         entries = (

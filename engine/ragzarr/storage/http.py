@@ -8,7 +8,8 @@ from urllib.parse import quote, urlsplit
 from ragzarr._extras import require
 from ragzarr.errors import ArgumentError, ReadOnlyError
 from ragzarr.storage.cache import DiskCache
-from ragzarr.storage.remote import RemoteStorage, Reply
+from ragzarr.storage.remote import RemoteStorage
+from ragzarr.storage.replies import Reply, receive
 
 
 class HTTPStorage(RemoteStorage):
@@ -36,7 +37,7 @@ class HTTPStorage(RemoteStorage):
             **{**self._options, "skip_instance_cache": True, "asynchronous": False}
         )
 
-    async def _call(self, method: str, key: str, asked: dict[str, str]) -> tuple[Any, bytes] | None:
+    async def _call(self, method: str, key: str, asked: dict[str, str]) -> tuple[Any, Reply] | None:
         fs = self._fs
         options = dict(fs.kwargs)
         fresh = {"Accept-Encoding": "identity", "Cache-Control": "no-cache"}
@@ -47,7 +48,9 @@ class HTTPStorage(RemoteStorage):
                 return None
             if reply.status != 416:
                 reply.raise_for_status()
-            return reply, await reply.read()
+            return reply, await receive(
+                reply.content.read, reply.headers.get("Content-Range"), None
+            )
 
     def _classify(self, error: Exception, key: str) -> Exception:
         import aiohttp
@@ -63,8 +66,7 @@ class HTTPStorage(RemoteStorage):
             return None
         if found[0].status == 416:  # some servers refuse a suffix that is longer than the file
             return await self._fetch(key, None, token)
-        reply = Reply.of(found[1], found[0].headers.get("Content-Range"), None)
-        return reply._replace(token=_token(found[0].headers, reply.size))
+        return found[1]._replace(token=_token(found[0].headers, found[1].size))
 
     async def _head(self, key: str) -> tuple[int, str | None] | None:
         found = await self._call("HEAD", key, {})

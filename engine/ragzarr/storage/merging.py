@@ -14,6 +14,7 @@ class Request:
     blob: Blob
     start: int
     stop: int
+    shared: bool = False  # whether two spans want the same byte
 
 
 def merge_spans(spans: Sequence[Span]) -> tuple[list[Request], list[int]]:
@@ -25,6 +26,7 @@ def merge_spans(spans: Sequence[Span]) -> tuple[list[Request], list[int]]:
         last = merged[-1] if merged else None
         near = last and last.blob is blob and start <= last.stop + _GAP
         if last and near and start + length <= max(last.start + _MOST, last.stop):
+            last.shared |= start < last.stop
             last.stop = max(last.stop, start + length)
         else:
             merged.append(Request(blob, start, start + length))

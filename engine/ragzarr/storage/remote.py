@@ -8,7 +8,8 @@ import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from fsspec.asyn import get_loop
 
@@ -18,6 +19,7 @@ from ragzarr.format.types import Buffer
 from ragzarr.storage.base import Blob, ChangedError, HeldBlob, Span, Storage
 from ragzarr.storage.cache import DiskCache
 from ragzarr.storage.merging import Request, merge_spans
+from ragzarr.storage.replies import PassingError, RefusedError, Reply
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -27,30 +29,6 @@ CONNECTIONS = 128
 _ATTEMPTS = 6
 _FIRST_WAIT = 0.1  # seconds, doubled each time: about 3 in all, which outlasts GCS's rate limit
 _AHEAD_BYTES = 128 * 2**20  # fetched ahead of a reader
-
-
-class PassingError(Exception):
-    """A fault that may not happen again, such as a dropped connection or a 503."""
-
-
-class RefusedError(Exception):
-    """A request's object is missing, or its condition does not hold."""
-
-
-class Reply(NamedTuple):
-    data: bytes
-    start: int  # of `data` in the object. A server may send more than was asked for.
-    size: int  # of the object
-    token: str | None
-
-    @classmethod
-    def of(cls, data: bytes, content_range: str | None, token: str | None) -> "Reply":
-        match = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", content_range or "")
-        if match is None:
-            return cls(data, 0, len(data), token)
-        if len(data) != int(match[2]) + 1 - int(match[1]):
-            raise PassingError("the reply was cut short")
-        return cls(data, int(match[1]), int(match[3]), token)
 
 
 class _Object(Blob):
@@ -170,7 +148,7 @@ class RemoteStorage(Storage):
 
     def get(self, key: str) -> bytes | None:
         reply = self._run(key, lambda: self._fetch(key, None, None))
-        return None if reply is None else reply.data
+        return None if reply is None else bytes(reply.data)
 
     def token(self, key: str) -> str | None:
         found = self._run(key, lambda: self._head(key))
@@ -241,26 +219,26 @@ class RemoteStorage(Storage):
         assert isinstance(blob, _Object)
         # In the cache, the few extra bytes close the gap to the next chunk.
         stop = min(request.stop + (16 if self._cache else 0), blob.size)
-        return self._submit(
-            lambda: self._retrying(blob.key, lambda: self._range(blob, request.start, stop))
-        )
+        fetch = partial(self._range, blob, request.start, stop, request.shared)
+        return self._submit(partial(self._retrying, blob.key, fetch))
 
-    async def _range(self, blob: _Object, start: int, stop: int) -> Blob:
-        data = await self._exact(blob, start, stop)
-        if data is not None and blob.token is None and blob.mark is not None:
+    async def _range(self, blob: _Object, start: int, stop: int, shared: bool) -> Blob:
+        reply = await self._exact(blob, start, stop)
+        if reply and blob.token is None and blob.mark is not None and blob.mark[1]:
             at, mark = blob.mark  # versions never return, so the same mark means no change
-            if mark and bytes(await self._exact(blob, at, at + len(mark)) or b"") != mark:
-                data = None
-        return _Gone(self.where(blob.key)) if data is None else HeldBlob(data, start)
+            again = await self._exact(blob, at, at + len(mark))
+            if not again or again.blob(shared=True).read(at, len(mark)) != mark:
+                reply = None
+        return reply.blob(shared=shared) if reply else _Gone(self.where(blob.key))
 
-    async def _exact(self, blob: _Object, start: int, stop: int) -> memoryview | None:
+    async def _exact(self, blob: _Object, start: int, stop: int) -> Reply | None:
         reply = await self._fetch(blob.key, f"bytes={start}-{stop - 1}", blob.token)
         # Some servers ignore the condition, so look at what they say they sent.
         if reply is None or reply.size != blob.size or blob.token not in (None, reply.token):
             return None
         if not reply.start <= start < stop <= reply.start + len(reply.data):
             raise PassingError("the reply held another range")
-        return memoryview(reply.data)[start - reply.start : stop - reply.start]
+        return reply
 
     def _keep(self, request: Request, fetched: Blob) -> Blob:
         blob = request.blob

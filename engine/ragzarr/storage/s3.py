@@ -12,13 +12,8 @@ from ragzarr.errors import AccessError, StorageError
 from ragzarr.format.types import Buffer
 from ragzarr.storage.base import Entry
 from ragzarr.storage.bucket import BucketStorage
-from ragzarr.storage.remote import (
-    CONNECTIONS,
-    PassingError,
-    RefusedError,
-    Reply,
-    in_parts,
-)
+from ragzarr.storage.remote import CONNECTIONS, in_parts
+from ragzarr.storage.replies import EMPTY, PassingError, RefusedError, Reply, receive
 
 _COPY_BYTES = 5 * 2**30  # the most that S3 copies in one request
 _ABSENT = ("NoSuchKey", "NotFound", "404", "NoSuchUpload", "PreconditionFailed", "412")
@@ -90,14 +85,13 @@ class S3Storage(BucketStorage):
         except RefusedError:
             return None
         except Exception as error:
-            if _code(error) == "InvalidRange":  # an empty object, or a shorter version
-                return Reply(b"", 0, 0, None)
+            if _code(error) == "InvalidRange":
+                return EMPTY
             raise
         try:
-            data = await reply["Body"].read()
+            return await receive(reply["Body"].read, reply.get("ContentRange"), reply.get("ETag"))
         finally:
             reply["Body"].close()
-        return Reply.of(data, reply.get("ContentRange"), reply.get("ETag"))
 
     async def _head(self, key: str) -> tuple[int, str | None] | None:
         try:

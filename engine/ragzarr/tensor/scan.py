@@ -8,7 +8,7 @@ import numpy as np
 from ragzarr.format import runs
 from ragzarr.format.checksum import all_intact
 from ragzarr.format.grid import stretches
-from ragzarr.format.types import Ints, scratch
+from ragzarr.format.types import Ints
 from ragzarr.storage.base import Blob, ChangedError
 from ragzarr.tensor.rewrite import neighbours
 from ragzarr.tensor.shardset import Shard, ShardSet, damaged
@@ -72,23 +72,21 @@ def _plan(array: ShardSet, rows: range, heights: Ints) -> Iterator[_Run]:
 
 def _read(array: ShardSet, run: _Run, blob: Blob, heights: Ints) -> list[Any] | None:
     """None leaves the run to the general path, which retries or names the damaged chunk."""
-    skew = run.start % 16  # keeps in memory the alignment that chunks have in the shard
-    memory = scratch(skew + run.stop - run.start + 16)
     try:
-        blob.read_into(run.start, memory[skew:-16])
+        memory, at = blob.take(run.start, run.stop - run.start)
     except ChangedError:
         return None
-    starts = run.entries[:, 0] - (run.start - skew)
+    starts = run.entries[:, 0] - (run.start - at)
     stops = starts + run.entries[:, 1]
     held = run.entries[:, 0] >= 0
     if not all_intact(memory, starts[held], stops[held]):
         return None
     codec = array.codec
     parts, others = runs.view_run(codec, memory, starts, stops, heights)
-    for at in others.tolist():
-        shape = (int(heights[at]), *codec.tile[1:])
+    for row in others.tolist():
+        shape = (int(heights[row]), *codec.tile[1:])
         try:
-            parts[at] = codec.decode(memory, int(starts[at]), int(stops[at]), shape)
+            parts[row] = codec.decode(memory, int(starts[row]), int(stops[row]), shape)
         except ValueError as error:
-            raise damaged(run.shard, run.entries[at, 0], error) from error
+            raise damaged(run.shard, run.entries[row, 0], error) from error
     return parts

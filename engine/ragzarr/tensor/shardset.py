@@ -14,8 +14,7 @@ from ragzarr.format import keys, shards
 from ragzarr.format.checksum import INTACT, crc32c
 from ragzarr.format.chunks import LEAD, ChunkCodec
 from ragzarr.format.manifest import ArrayMeta
-from ragzarr.format.memory import reused
-from ragzarr.format.types import Array, Buffer, Ints, Shape, ShardKey, scratch
+from ragzarr.format.types import Array, Buffer, Ints, Shape, ShardKey
 from ragzarr.storage.base import Blob, ChangedError, HeldBlob
 from ragzarr.tensor.cache import Cache
 
@@ -192,22 +191,17 @@ class ShardSet:
 
     def fetch(self, shard: Shard, blob: Blob, start: int, length: int, shape: Shape | None) -> Any:
         """Read, check and decode one chunk."""
-        chunk: Buffer
         memory: bytearray | memoryview
         if length < COPY_BELOW:
-            chunk = blob.read(start, length)
-            memory = bytearray(LEAD) + chunk
+            memory, at = bytearray(LEAD) + blob.read(start, length), LEAD
         else:
             viewed = shape is None or shape[1:] == self.codec.tile[1:]
-            memory = scratch(LEAD + length) if viewed else reused(LEAD + length)
-            chunk = memory[LEAD:]
-            blob.read_into(start, chunk)
+            memory, at = blob.take(start, length, briefly=not viewed)
+        chunk = memoryview(memory)[at : at + length]
         try:
             if crc32c(chunk) != INTACT:
                 raise ValueError("it fails its checksum")
-            if shape is None:
-                return memoryview(memory)[LEAD:]
-            return self.codec.decode(memory, LEAD, LEAD + length, shape)
+            return chunk if shape is None else self.codec.decode(memory, at, at + length, shape)
         except ValueError as error:
             raise damaged(shard, start, error) from error
 
