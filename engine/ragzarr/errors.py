@@ -66,3 +66,7 @@ class TensorNameError(SchemaError, KeyError):
     def __str__(self) -> str:
         # KeyError would show the message in quotes, with escapes.
         return Exception.__str__(self)
+
+
+class WorkerError(Error, RuntimeError):
+    """A worker process kept dying, or raised an error that could not be sent back."""

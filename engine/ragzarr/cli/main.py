@@ -10,7 +10,17 @@ from ragzarr.errors import Error
 # Command name -> "module:attribute" in this package. A module loads only when its command runs.
 COMMANDS = {
     "blocks": "blocks:blocks",
+    "copy": "recut:copy",
     "demo": "demo:demo",
+    "export": "convert:export",
+    "import": "convert:import_",
+    "info": "inspect:info",
+    "log": "inspect:log",
+    "merge": "recut:merge",
+    "preview": "preview:preview",
+    "split": "recut:split",
+    "vacuum": "inspect:vacuum",
+    "verify": "inspect:verify",
 }
 
 

@@ -1,14 +1,10 @@
-"""Creating, opening, cleaning and deleting datasets."""
+"""Creating, opening and deleting datasets."""
 
 import itertools
-import math
 import os
-import time
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 from ragzarr.commit import log
@@ -51,9 +47,9 @@ def create(
     catalog = Catalog.parse(schema)
     tensors = {name: TensorMeta.new(spec) for name, spec in catalog.specs.items()}
     manifest = Manifest(1, keys.new_id(), checked_length(length), tensors, catalog.documents)
-    storage = _writable(connect(url, storage_options, durable=durable))
+    storage = writable(connect(url, storage_options, durable=durable))
     for _ in attempts(storage):
-        before = _vacate(storage, overwrite=overwrite)
+        before = vacate(storage, overwrite=overwrite)
         manifest = replace(manifest, version=before.version + 1 if before else 1)
         record = make_record(storage, before, manifest, action="create")
         if log.append(storage, record):
@@ -80,14 +76,14 @@ def open(
     storage = connect(url, storage_options, durable=durable, cache=cache, cache_size=cache_size)
     if mode == "r":
         return Dataset(Session(storage, Snapshot.latest(storage)))
-    return Dataset(WriteSession(_writable(storage), Snapshot.latest(storage)))
+    return Dataset(WriteSession(writable(storage), Snapshot.latest(storage)))
 
 
 def delete(url: Location, *, storage_options: Options = None) -> None:
     """Remove a dataset's own objects, and nothing else. Stop its writers first."""
-    storage = _writable(connect(url, storage_options))
+    storage = writable(connect(url, storage_options))
     for _ in attempts(storage):
-        last = _last_commit(storage)
+        last = last_commit(storage)
         if last is None:
             raise NotFoundError(f"There is no ragzarr dataset at {storage.url}.")
         if last.action != "delete":
@@ -100,56 +96,13 @@ def delete(url: Location, *, storage_options: Options = None) -> None:
         return
 
 
-def vacuum(
-    url: Location,
-    *,
-    older_than: timedelta | float = timedelta(days=1),
-    storage_options: Options = None,
-) -> int:
-    """Remove what writers staged and abandoned, and return the number of objects removed.
-
-    A writer counts as gone when it has staged nothing for `older_than` (a timedelta, or seconds).
-    If it was only slow, its commit raises ConflictError. Also finishes an interrupted
-    publishing, and rebuilds a damaged root `zarr.json`.
-    """
-    seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-    if not isinstance(seconds, int | float) or not seconds >= 0:
-        raise ArgumentError(f"older_than must be a timedelta or seconds, not {older_than!r}.")
-    storage = _writable(connect(url, storage_options))
-    _repair(storage)
-    cutoff = time.time() - seconds if seconds else math.inf  # the store's clock may be ahead
-    abandoned = _abandoned(storage, cutoff)
-    for _ in attempts(storage):
-        snapshot = Snapshot.latest(storage)
-        if not ready_for_next(snapshot):
-            continue
-        before = snapshot.manifest
-        after = replace(before, version=before.version + 1, commit=keys.new_id())
-        details: dict[str, Any] = {
-            "action": "vacuum",
-            "message": "vacuum",
-            "revoked": tuple(abandoned),
-        }
-        record = make_record(storage, before, after, kept=before.length, **details)
-        if not abandoned:
-            break
-        if log.append(storage, record):
-            publish(storage, record)
-            break
-    doomed = [key for found in abandoned.values() for key in found]
-    with storage.exclusive():
-        doomed += [each.key for each in storage.list(keys.TEMPORARY) if each.modified < cutoff]
-        storage.delete(doomed)
-    return len(doomed)
-
-
-def _writable(storage: Storage) -> Storage:
+def writable(storage: Storage) -> Storage:
     if not storage.writable:
         raise ReadOnlyError(f"{storage.url} can only be read. Write through s3:// or gs://.")
     return storage
 
 
-def _last_commit(storage: Storage) -> Record | None:
+def last_commit(storage: Storage) -> Record | None:
     """The newest record, going by the log, so that a damaged root is no obstacle."""
     try:
         root = log.read_root(storage)
@@ -170,11 +123,11 @@ def _publish_if_possible(storage: Storage, record: Record) -> None:
         ready_for_next(Snapshot(storage, record.manifest, record))
 
 
-def _vacate(storage: Storage, *, overwrite: bool) -> Manifest | None:
+def vacate(storage: Storage, *, overwrite: bool) -> Manifest | None:
     """The commit that a new dataset replaces, or None if the location is empty."""
     try:
-        last = _last_commit(storage)
-    except NotFoundError as error:
+        last = last_commit(storage)
+    except documents.ForeignError as error:
         raise ExistsError(f"{error} It is never overwritten. Choose another location.") from None
     if last is not None and last.action == "delete":
         _finish_delete(storage, last)
@@ -189,7 +142,7 @@ def _vacate(storage: Storage, *, overwrite: bool) -> Manifest | None:
     for entry in storage.list():
         if not entry.key.startswith(f"{keys.PRIVATE}/") and entry.key != ".DS_Store":
             if log.read(storage, 1):  # another writer has just made one
-                return _vacate(storage, overwrite=overwrite)
+                return vacate(storage, overwrite=overwrite)
             raise ExistsError(
                 f"{storage.url} holds {entry.key!r} and is not a ragzarr dataset, so it is never "
                 "overwritten. Choose an empty location."
@@ -208,23 +161,4 @@ def _finish_delete(storage: Storage, tombstone: Record) -> None:
     storage.delete([keys.LOCK, keys.temporary()])  # the second prunes its empty folder
 
 
-def _repair(storage: Storage) -> None:
-    try:
-        Snapshot.latest(storage)
-    except CorruptionError:
-        last = _last_commit(storage)
-        if last is None:
-            raise
-        every = tuple(documents.node_documents(last.manifest))
-        publish(storage, replace(last, documents=every, removed_shards=(), removed_documents=()))
-
-
-def _abandoned(storage: Storage, cutoff: float) -> dict[str, list[str]]:
-    """Staged keys by id, for the ids whose newest object is older than `cutoff`."""
-    found, active = defaultdict(list), set()
-    for entry in storage.list(keys.STAGED):
-        if commit := keys.parse_staged(entry.key):
-            found[commit].append(entry.key)
-            if entry.modified >= cutoff:
-                active.add(commit)
-    return {commit: each for commit, each in found.items() if commit not in active}
+_vacate, _writable = vacate, writable

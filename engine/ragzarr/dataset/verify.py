@@ -10,7 +10,7 @@ from ragzarr.commit.snapshot import Snapshot
 from ragzarr.dataset.lifecycle import Options
 from ragzarr.dataset.view import View
 from ragzarr.errors import AccessError, CorruptionError, ReadOnlyError
-from ragzarr.format import documents, frames, grid, keys, strictjson
+from ragzarr.format import documents, frames, grid, keys
 from ragzarr.format.chunks import LEAD, ChunkCodec
 from ragzarr.format.manifest import ArrayMeta
 from ragzarr.format.ranges import Ranges
@@ -76,13 +76,9 @@ class _Check:
 
     def _document(self, item: tuple[str, dict[str, object]]) -> None:
         key, expected = item
-        data, where = self.storage.get(key), self.storage.where(key)
-        try:
-            with strictjson.parsing(where):
-                if data is None or strictjson.loads(data) != expected:
-                    raise ValueError("it is missing" if data is None else "it is not as committed")
-        except CorruptionError as error:
-            self.outside.append(f"{error}{documents.REPAIR_ADVICE}")
+        if not documents.holds(data := self.storage.get(key), expected):
+            what = "lost" if data is None else "damaged"
+            self.outside.append(f"{self.storage.where(key)} is {what}.{documents.REPAIR_ADVICE}")
 
     def _fixed(self, meta: ArrayMeta) -> None:
         wanted = set(map(meta.shard_key, meta.stored or Ranges()))

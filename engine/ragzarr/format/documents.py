@@ -18,6 +18,10 @@ _CRC = {"name": "crc32c"}
 _FILL = {"b": False, "f": 0.0, "c": [0.0, 0.0]}
 
 
+class ForeignError(NotFoundError):
+    """The location holds Zarr that ragzarr did not write."""
+
+
 def _array(meta: ArrayMeta, length: int) -> dict[str, Any]:
     layout = meta.layout
     names = [f"axis_{axis}" for axis in range(len(meta.row_shape))]
@@ -97,12 +101,19 @@ def encode(document: dict[str, Any], commit: str) -> bytes:
     return strictjson.dumps(document) + bits.encode() + b"\n"
 
 
+def holds(data: bytes | None, document: dict[str, Any]) -> bool:
+    try:
+        return data is not None and bool(strictjson.loads(data) == document)
+    except (ValueError, RecursionError):
+        return False
+
+
 def parse_root(data: bytes, where: str) -> Manifest:
     with strictjson.parsing(where, REPAIR_ADVICE):
         root = strictjson.loads(data)
         attrs = dict(root.get("attributes") or {})
         if RESERVED_ATTR not in attrs and root["zarr_format"]:
-            raise NotFoundError(f"{where} is Zarr from another tool, not a ragzarr dataset.")
+            raise ForeignError(f"{where} is Zarr from another tool, not a ragzarr dataset.")
         state = {**attrs.pop(RESERVED_ATTR), "attrs": attrs}
         strictjson.check_format(state["format"], where)
         manifest = Manifest.from_json(state)
@@ -110,12 +121,12 @@ def parse_root(data: bytes, where: str) -> Manifest:
             raise ValueError("it fails its checksum")
         listed = root["consolidated_metadata"]["metadata"]
         for path, array in manifest.arrays().items():
-            if not same_array(listed[path], _array(array, manifest.length)):
+            if not _same_array(listed[path], _array(array, manifest.length)):
                 raise ValueError(f'its consolidated metadata is wrong about "{path}"')
         return manifest
 
 
-def same_array(found: dict[str, Any], expected: dict[str, Any]) -> bool:
+def _same_array(found: dict[str, Any], expected: dict[str, Any]) -> bool:
     """Whether a Zarr reader gets the same values through both documents."""
     parts = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs")
     return all(found.get(part) == expected[part] for part in parts)
