@@ -9,8 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from ragzarr.compute.schedulers import WorkerError
-from ragzarr.errors import ArgumentError
+from ragzarr.errors import ArgumentError, WorkerError
 
 
 class AnyRunner:

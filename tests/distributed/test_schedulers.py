@@ -1,6 +1,7 @@
 import os
+import subprocess
+import sys
 
-import psutil
 import pytest
 
 from ragzarr.compute.schedulers import open_runner
@@ -28,7 +29,6 @@ class BorrowedCluster(RemoteRunner):
 class TestDask(BorrowedCluster):
     @pytest.fixture
     def runner(self, dask_client):
-        dask_client.wait_for_workers(2)
         with open_runner("dask") as runner:
             yield runner
 
@@ -44,22 +44,31 @@ class TestRay(BorrowedCluster):
             yield runner
 
 
+STARTS_ITS_OWN = """
+import os, sys, psutil
+from ragzarr.compute.schedulers import open_runner
+
+me = psutil.Process()
+with open_runner(sys.argv[1], 1) as runner:
+    (pid,) = runner.map(lambda _: os.getpid(), [0])
+    worker = psutil.Process(pid)
+    hosts = {
+        connection.laddr.ip.removeprefix("::ffff:")
+        for process in (me, *me.children(recursive=True))
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+assert hosts == {"127.0.0.1"}, hosts
+psutil.wait_procs([worker], timeout=30)
+assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+"""
+
+
 @pytest.mark.parametrize("scheduler", ["dask", "ray"])
 def test_a_cluster_is_started_on_loopback_and_stopped(scheduler, request):
+    """In another process, since this one is attached to the shared clusters."""
     if scheduler == "ray":
         request.getfixturevalue("ray_offline")
     else:
         pytest.importorskip("distributed")
-    me = psutil.Process()
-    with open_runner(scheduler, 1) as runner:
-        (pid,) = runner.map(lambda _: os.getpid(), [0])
-        worker = psutil.Process(pid)
-        hosts = {
-            connection.laddr.ip.removeprefix("::ffff:")
-            for process in (me, *me.children(recursive=True))
-            for connection in process.net_connections()
-            if connection.status == psutil.CONN_LISTEN
-        }
-    assert hosts == {"127.0.0.1"}
-    psutil.wait_procs([worker], timeout=30)
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    subprocess.run([sys.executable, "-c", STARTS_ITS_OWN, scheduler], check=True)

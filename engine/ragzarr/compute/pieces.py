@@ -13,7 +13,7 @@ from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.session import WriteSession
 from ragzarr.dataset.transaction import Transaction
 from ragzarr.format import keys, strictjson
-from ragzarr.format.layout import Layout, choose_layout
+from ragzarr.format.layout import Layout, better_layout, choose_layout
 from ragzarr.format.manifest import Manifest, TensorMeta
 from ragzarr.format.types import Ints, ShardKey
 from ragzarr.storage.base import Storage
@@ -158,4 +158,4 @@ class _AgreeingWriter(Writer):
         if found is not None:
             chosen = strictjson.loads(found)
             layout = Layout(**{**chosen, "tile": tuple(chosen["tile"])})
-        self.settle(layout)
+        self.settle(better_layout(meta.spec, layout, shapes, self.bound_with(shapes)) or layout)
