@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sqlite3
 import weakref
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from ragzarr.interop import jsontext
 from ragzarr.interop.files import File, SourceError
 from ragzarr.interop.source import Skips
 
+_INTEGER = r"0|-?[1-9][0-9]{0,17}"
 _TABLES = """
     CREATE TABLE images (id TEXT PRIMARY KEY, place TEXT, record TEXT);
     CREATE TABLE annotations (image TEXT, category TEXT, place TEXT, record TEXT);
@@ -28,6 +30,7 @@ class Annotations:
         self._db.executescript(_TABLES)
         self.categories: dict[str, dict[str, Any]] = {}
         self.other: dict[str, Any] = {}  # such as "info" and "licenses"
+        self._text_ids: set[str] = set()  # the tables in which some id is not a number
         for file in files:
             self._load(file)
         self._drop_orphans()
@@ -67,7 +70,9 @@ class Annotations:
 
     def _image(self, record: dict[str, Any], place: str) -> None:
         key, name = _key(record, "id"), record["file_name"]
-        record["id"] = _identifier(record["id"])
+        record["id"] = self._noted("images", key)
+        if "license" in record:
+            record["license"] = _identifier(record["license"])
         for side in ("width", "height"):
             if record.get(side) is not None:
                 record[side] = _whole(record[side], side)
@@ -89,8 +94,21 @@ class Annotations:
                 raise ValueError(f'"caption" must be text, not {json.dumps(record["caption"]):.40}')
         else:
             category, record = _key(record, "category_id"), _object(record)
+            if record.get("id") is not None:
+                record["id"] = self._noted("annotations", _key(record, "id"))
         values = [image, category, place, json.dumps(record)]
         self._db.execute("INSERT INTO annotations VALUES (?, ?, ?, ?)", values)
+
+    def _noted(self, table: str, key: str) -> str:
+        if not re.fullmatch(_INTEGER, key):
+            self._text_ids.add(table)
+        return key
+
+    def _loaded(self, table: str, text: str) -> dict[str, Any]:
+        record: dict[str, Any] = json.loads(text)
+        if table not in self._text_ids and record.get("id") is not None:
+            record["id"] = int(record["id"])
+        return record
 
     def _category(self, record: dict[str, Any], place: str) -> None:
         if not isinstance(record["name"], str | int):
@@ -111,17 +129,21 @@ class Annotations:
     def images(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Where each image's record is, and the record."""
         for place, record in self._db.execute("SELECT place, record FROM images ORDER BY rowid"):
-            yield place, json.loads(record)
+            yield place, self._loaded("images", record)
 
     def of(self, image: dict[str, Any]) -> Iterator[tuple[str | None, dict[str, Any]]]:
         """Each annotation of an image, with the key of its category, or None for a caption."""
         query = "SELECT category, record FROM annotations WHERE image = ? ORDER BY rowid"
         for category, record in self._db.execute(query, [_key(image, "id")]):
-            yield category, json.loads(record)
+            yield (
+                category,
+                json.loads(record) if category is None else self._loaded("annotations", record),
+            )
 
 
 def _identifier(value: Any) -> Any:
-    return int(value) if type(value) is float and value.is_integer() else value
+    whole = type(value) is float and value.is_integer()
+    return int(value) if whole or (type(value) is str and re.fullmatch(_INTEGER, value)) else value
 
 
 def _key(record: dict[str, Any], name: str) -> str:
@@ -162,8 +184,6 @@ def _object(record: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f'"bbox" must have 4 numbers, not {4 * len(boxes)}')
     record["boxes"] = boxes[0]
     del record["category_id"]
-    if "id" in record:
-        record["id"] = _identifier(record["id"])
     if record.get("area") is not None:
         record["area"] = _number(record["area"], "area")
     if (crowd := record.get("iscrowd")) is not None:
