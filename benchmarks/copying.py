@@ -1,6 +1,6 @@
 """rz.copy beside `cp -r`, and its peak memory beside `max_mem`. Warm cache, fsync off.
 
-python -m benchmarks.copying [speed] [memory] [bucket]
+python -m benchmarks.copying [speed] [memory] [bucket] [WORKLOAD...]
 """
 
 import json
@@ -21,6 +21,8 @@ from benchmarks.timing import race, report
 from ragzarr._sizes import format_size, parse_size
 from tests.support import servers
 
+PARTS = ("speed", "memory", "bucket")
+
 # What each job adds to `rz.copy`, given the number of rows and of axes.
 JOBS = {
     "copy": lambda rows, axes: {},
@@ -30,8 +32,8 @@ JOBS = {
 }
 
 
-def stored(folder):
-    for name in workloads.NAMES:
+def stored(folder, names):
+    for name in names:
         try:
             load = workloads.load(name)
         except workloads.NoDataError as error:
@@ -118,10 +120,15 @@ def trial(job, budget, url, target, options):
     print(json.dumps([peak, parse_size(budget, "max_mem"), seconds]))
 
 
-def main(parts=()):
-    parts = parts or ("speed", "memory", "bucket")
+def main(words=()):
+    if unknown := set(words) - {*PARTS, *workloads.NAMES}:
+        sys.exit(
+            f"Unknown: {', '.join(unknown)}. Choose from {', '.join(PARTS + workloads.NAMES)}."
+        )
+    parts = [word for word in words if word in PARTS] or PARTS
+    names = [word for word in words if word in workloads.NAMES] or workloads.NAMES
     with tempfile.TemporaryDirectory() as folder:
-        paths = list(stored(Path(folder)))
+        paths = list(stored(Path(folder), names))
         for path in paths if "speed" in parts else ():
             speed(path)
         if sys.platform != "linux":

@@ -101,6 +101,14 @@ def test_a_view_reads_as_a_dataset_of_the_same_rows_does(pair, local):
     same(list(pickle.loads(pickle.dumps(view))), list(plain))
 
 
+def test_a_view_works_in_the_loader(pair):
+    view = rz.concat([ds for ds, _ in pair]).select([12, 3, 17, 0, 0])
+    found = {}
+    for batch in rz.Loader(view, 2, tensors=["id"]):
+        found.update(zip(batch["_rows"].tolist(), batch["id"].tolist(), strict=True))
+    assert found == dict(enumerate([101, 3, 106, 0, 0]))
+
+
 def test_bad_use_gets_a_clear_error(pair):
     ds = pair[0][0]
     view = ds.select([4, 2])

@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from ragzarr.cli.blocks import _tidy_on_sigterm as tidy_on_sigterm
-from ragzarr.cli.options import fsspec_option, progress_option, storage_option
+from ragzarr.cli.options import fsspec_option, progress_option, storage_option, tidy_on_sigterm
 from ragzarr.compute.recut import Plan, commands
 from ragzarr.dataset import lifecycle
 from ragzarr.format.chunks import COMPRESSIONS

@@ -49,6 +49,14 @@ class RowMap:
             found[at] = _take(self.pieces[which], positions[at] - self._starts[which])
         return found
 
+    def stretch(self, positions: range) -> tuple[int, range] | None:
+        """(base, its rows), if these positions are known to be consecutive rows of one base."""
+        piece, *others = self._slices(positions)
+        if others or not isinstance(piece, range) or piece.step != 1:
+            return None
+        base, row = parse(piece.start)
+        return base, range(row, row + len(piece))
+
     def select(self, index: Any) -> "RowMap":
         """By any row index. An integer selects one row."""
         if isinstance(index, slice):

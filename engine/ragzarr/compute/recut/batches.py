@@ -1,6 +1,7 @@
 """Batches of byte strings with keys: what every step of a copy takes and gives."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,15 @@ class Frames(NamedTuple):
     keys: Ints  # where each one goes in the target
     lengths: Ints  # without the zeros
     data: memoryview
+
+
+def one_ahead(batches: Iterator[Frames]) -> Generator[Frames, None, None]:
+    """Makes each batch on a thread while the one before it is written. Close it after use."""
+    with ThreadPoolExecutor(1, "ragzarr") as pool:
+        coming = pool.submit(next, batches, None)
+        while (frames := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield frames
 
 
 def aligned(lengths: Ints, alignment: int) -> Ints:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ragzarr.dataset.joining import Contents, inside
 from ragzarr.dataset.view import View
 from ragzarr.dataset.views import contents
@@ -64,7 +66,7 @@ def _tiled_by(tile: Any, names: list[str], specs: Mapping[str, Spec]) -> list[st
     """Of several tensors, a tile is meant for those with as many axes that are tiled at all."""
     if tile is None or len(names) == 1:
         return names
-    axes = len(tile) if isinstance(tile, Sequence) or getattr(tile, "ndim", 0) else 1
+    axes = len(tile) if isinstance(tile, Sequence) or np.ndim(tile) else 1
     fitting = [name for name in names if len(specs[name].shape) == axes]
     if not fitting:
         raise SchemaError(

@@ -1,7 +1,6 @@
 """`copy`, `split` and `merge`. docs/copying.md describes their options."""
 
 import math
-import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -164,7 +163,7 @@ def part_sizes(length: int, fractions: Sequence[Any]) -> list[int]:
     for each in fractions:
         if (
             isinstance(each, bool)
-            or not isinstance(each, numbers.Real)
+            or not isinstance(each, int | float | Fraction | np.integer | np.floating)
             or not 0 <= float(each) <= 1
         ):
             raise ArgumentError(f"A part's fraction must be a number from 0 to 1, not {each!r}.")

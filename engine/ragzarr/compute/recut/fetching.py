@@ -47,16 +47,17 @@ def _fetch(
         shards = [loaded[(number, *place)] for number, _, _ in some]
         tables = []
         for which, (number, start, stop) in enumerate(some):
-            wanted = chunks[start:stop] - number * slots
-            starts, lengths = shards[which].index.take(wanted, axis=0).T
-            table = np.stack([np.arange(start, stop), np.full(len(wanted), which), starts, lengths])
+            starts, lengths = (
+                shards[which].index.take(chunks[start:stop] - number * slots, axis=0).T
+            )
+            table = [np.arange(start, stop), np.full(stop - start, which), starts, lengths]
             if starts.min() < 0:
                 if array.meta.stored is None:  # a ragged sample's chunks are always stored
                     where = array.storage.where(names.shard(array.meta.path, (number, *place)))
                     raise CorruptionError(f"{where} lacks row {chunks[start + starts.argmin()]}.")
-                table = table[:, starts >= 0]
+                table = [column[starts >= 0] for column in table]
             tables.append(table)
-        positions, owners, starts, lengths = np.concatenate(tables, axis=1)
+        positions, owners, starts, lengths = map(np.concatenate, zip(*tables, strict=True))
         for cut, data in _read(array, shards, owners, starts, lengths, step):
             yield int(positions[cut.stop - 1]) + 1, Frames(keys[positions[cut]], lengths[cut], data)
 

@@ -14,6 +14,7 @@ from ragzarr.format.chunks import ChunkCodec
 from ragzarr.format.grid import stretches
 from ragzarr.format.manifest import ArrayMeta
 from ragzarr.format.types import Buffer, Shape, ShardKey
+from ragzarr.storage.remote import RemoteStorage
 
 _UPLOADS = 16
 
@@ -23,7 +24,7 @@ class Uploader:
 
     def __init__(self, staging: Staging, part: int) -> None:
         self.staging, self._part = staging, part
-        if staging.storage.remote:
+        if isinstance(staging.storage, RemoteStorage):
             staging.storage.part_bytes = part
         self.shards: list[tuple[str, ShardKey, str]] = []  # (array, shard, tag)
         self._pool = ThreadPoolExecutor(_UPLOADS, "ragzarr")

@@ -148,6 +148,11 @@ class Shares(NamedTuple):
     room: int  # for sorting
     part: int = 0  # bytes of an upload
 
+    @property
+    def ample(self) -> bool:
+        """Whether there is room for a second thread, with its batch and its own heap."""
+        return self.step >= MIB
+
     @classmethod
     def of(cls, spare: int, *, remote: bool) -> "Shares":
         # From a disk, a batch should stay in the CPU's cache. From a bucket, more is faster.

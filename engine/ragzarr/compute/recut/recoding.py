@@ -13,6 +13,7 @@ from ragzarr.format import grid, runs
 from ragzarr.format.chunks import ChunkCodec
 from ragzarr.format.types import Array, Buffer, Ints, Shape
 from ragzarr.tensor.column import Column
+from ragzarr.tensor.indexing import compact
 
 # (row numbers in the target, a tile's place) -> keys
 KeysOf = Callable[[Any, Shape], Any]
@@ -67,7 +68,7 @@ class Recoder:
                 parts = self._large(int(rows[at]), int(positions[at]), tuple(shapes[at].tolist()))
                 yield from encoded(self._codec, parts, self._step)
             else:
-                samples = sources.samples(self._column, rows[cut], shapes[cut], self._step)
+                samples = sources.samples(self._column, compact(rows[cut]), shapes[cut], self._step)
                 yield from self._batch(samples, positions[cut], sizes[cut])
 
     def _reading_costs(self, rows: Ints, sizes: Ints) -> Ints:

@@ -55,8 +55,8 @@ class Leg(NamedTuple):
     """Rows of one dataset, and their row numbers in the target."""
 
     base: int
-    rows: Ints
-    positions: Ints
+    rows: Rows
+    positions: Rows
 
 
 class Selection:
@@ -85,6 +85,9 @@ class Selection:
     def legs(self, start: int, stop: int) -> list[Leg]:
         """Some rows, in the target's order."""
         positions = range(start, min(stop, self.length))
+        stretch = self._rows.stretch(positions)
+        if stretch and stretch[1].stop <= self.views[stretch[0]].length:
+            return [Leg(*stretch, positions)]
         return self._legs(self._rows.addresses(positions), np.arange(start, positions.stop))
 
     def scan(self, block: int) -> Iterator[Leg]:
@@ -103,8 +106,9 @@ class Selection:
         return addresses, np.argsort(addresses)
 
     def _legs(self, addresses: Ints, positions: Ints) -> list[Leg]:
-        legs = [Leg(base, rows, positions[cut]) for base, rows, cut in rowmap.in_turn(addresses)]
-        for base, rows, _ in legs:
+        legs = []
+        for base, rows, cut in rowmap.in_turn(addresses):
+            legs.append(Leg(base, compact(rows), positions[cut]))
             if rows.max() >= (view := self.views[base]).length:
                 raise RowError(
                     f"The view has row {rows.max()} of {view.snapshot.storage.url}, which now has "
@@ -128,10 +132,10 @@ class Selection:
     def _check(self, name: str) -> None:
         if any(view.snapshot.news for view in self.views):
             for base, rows, _ in self.scan(_ROWS_A_TURN):
-                self.views[base].check(self.views[base].columns[name], compact(rows))
+                self.views[base].check(self.views[base].columns[name], rows)
 
 
-def stored_shapes(column: Column, rows: Ints, step: int) -> Ints:
+def stored_shapes(column: Column, rows: Rows, step: int) -> Ints:
     """The shape of what is stored for each row: zeros if it is None or was never written."""
     if column.sizes:
         return _in_steps(column.stored_shapes, column.sizes, rows, step)
@@ -139,13 +143,13 @@ def stored_shapes(column: Column, rows: Ints, step: int) -> Ints:
     return shapes * presence(column, rows, step)[:, None] if column.flags else shapes
 
 
-def presence(column: Column, rows: Ints, step: int) -> Array:
+def presence(column: Column, rows: Rows, step: int) -> Array:
     if column.flags is None:
         return np.ones(len(rows), bool)
     return _in_steps(column.flags.read, column.flags, rows, step)
 
 
-def samples(column: Column, rows: Ints, shapes: Ints, step: int) -> Any:
+def samples(column: Column, rows: Rows, shapes: Ints, step: int) -> Any:
     """A list if the tensor is ragged, and otherwise one array."""
     data, spec = column.data, column.meta.spec
     if isinstance(data, DenseArray):
@@ -153,14 +157,14 @@ def samples(column: Column, rows: Ints, shapes: Ints, step: int) -> Any:
     out = (
         [None] * len(rows) if spec.ragged else np.zeros((len(rows), *spec.blank_shape), spec.dtype)
     )
-    data.read(compact(rows), shapes, out)
+    data.read(rows, shapes, out)
     return out
 
 
-def _in_steps(read: Callable[[Rows], Array], array: DenseArray, rows: Ints, step: int) -> Array:
+def _in_steps(read: Callable[[Rows], Array], array: DenseArray, rows: Rows, step: int) -> Array:
     """A read holds every chunk that it touches, which for sparse rows is far more than they are."""
-    if isinstance(whole := compact(rows), range):
-        return read(whole)
+    if isinstance(rows, range):
+        return read(rows)
     chunk = math.prod(array.shards.codec.tile) * array.shards.meta.dtype.itemsize
     fresh = np.diff(rows // array.size, prepend=-1) != 0
     return np.concatenate([read(rows[cut]) for cut in cuts(fresh * min(chunk, step), step)])

@@ -10,8 +10,7 @@ from ragzarr.commit.prepare import attempts, make_record
 from ragzarr.commit.publish import publish
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.commit.staging import Staging
-from ragzarr.dataset.lifecycle import _vacate as vacate
-from ragzarr.dataset.lifecycle import _writable as writable
+from ragzarr.dataset.lifecycle import vacate, writable
 from ragzarr.errors import AccessError, ArgumentError, ConflictError, CorruptionError, StorageError
 from ragzarr.format import keys
 from ragzarr.format.manifest import Manifest
@@ -103,13 +102,7 @@ class Target:
             )
             if self._append(record):
                 break
-        try:
-            publish(storage, record)
-        except StorageError as error:
-            raise StorageError(
-                f"{storage.url} is complete and ragzarr reads it, but other Zarr readers do not "
-                f"see all of it yet: {error} ragzarr.vacuum finishes it."
-            ) from error
+        publish(storage, record)
         return manifest
 
     def _append(self, record: Record) -> bool:

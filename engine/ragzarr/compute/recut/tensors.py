@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
 
 from ragzarr.compute.recut import sources
-from ragzarr.compute.recut.batches import OVERHEAD, Frames, volumes
+from ragzarr.compute.recut.batches import OVERHEAD, Frames, one_ahead, volumes
 from ragzarr.compute.recut.fetching import fetch
 from ragzarr.compute.recut.output import ArrayWriter, Uploader
 from ragzarr.compute.recut.planning import Shares, TensorPlan
@@ -17,10 +18,9 @@ from ragzarr.compute.recut.sources import Leg, Selection
 from ragzarr.format import grid, keys
 from ragzarr.format.manifest import TensorMeta
 from ragzarr.format.ranges import Ranges
-from ragzarr.format.types import Array, Ints, byte_view
+from ragzarr.format.types import Array, Ints, Rows, byte_view, row_array
 from ragzarr.tensor.column import Column
 from ragzarr.tensor.dense import DenseArray
-from ragzarr.tensor.indexing import compact
 
 
 class TensorCopy:
@@ -44,8 +44,11 @@ class TensorCopy:
         plan, stored = self._plan, {}
         for kind, meta in plan.meta.arrays(plan.name).items():
             writer = ArrayWriter(meta, self._selection.length, uploader)
-            with self._selection.unchanged(plan.name):
+            with self._selection.unchanged(plan.name), ExitStack() as stack:
                 stream = self._dense(writer, kind) if meta.dense else self._tiled(writer)
+                # Not while sorting, whose first batch takes so long that Ctrl-C would wait.
+                if self._shares.ample and not (meta.dense or plan.sorts):
+                    stream = stack.enter_context(closing(one_ahead(stream)))
                 writer.write(stream, self._written if kind == keys.DATA else lambda _: None)
             if meta.stored is not None and writer.written:
                 stored[kind] = Ranges.of(map(meta.shard_number, writer.written))
@@ -92,22 +95,25 @@ class TensorCopy:
             filled = np.flatnonzero(volumes(shapes))
             if len(filled) == 0:
                 continue
-            rows, positions, shapes = rows[filled], positions[filled], shapes.take(filled, axis=0)
-            if base in self._plan.moved:
-                yield from self._moved(writer, column, Leg(base, rows, positions), shapes)
+            rows, positions = _some(rows, filled), _some(positions, filled)
+            if base in self._plan.moved and self._plan.one_tile:
+                wanted = writer.keys_of(positions, writer.origin)
+                yield from fetch(column.data.shards, writer.origin, rows, wanted, self._step)
+            elif base in self._plan.moved:
+                yield from self._tiles(writer, column, rows, positions, shapes[filled])
             else:
                 recoder = Recoder(column, writer.codec, writer.keys_of, self._step)
-                yield from recoder.recode(rows, positions, shapes)
+                yield from recoder.recode(rows, positions, shapes[filled])
 
-    def _moved(
-        self, writer: ArrayWriter, column: Column, leg: Leg, shapes: Ints
+    def _tiles(
+        self, writer: ArrayWriter, column: Column, rows: Ints, positions: Ints, shapes: Ints
     ) -> Iterator[Frames]:
-        """One tile after another."""
-        tile, one_tile = writer.codec.tile, self._plan.one_tile
-        for place in [writer.origin] if one_tile else sorted(grid.tiles_of_any(shapes, tile)):
-            some = slice(None) if one_tile else (shapes > np.multiply(place, tile)).all(axis=1)
-            wanted = writer.keys_of(leg.positions[some], place)
-            yield from fetch(column.data.shards, place, leg.rows[some], wanted, self._step)
+        """Stored chunks, one tile after another."""
+        tile = writer.codec.tile
+        for place in sorted(grid.tiles_of_any(shapes, tile)):
+            some = (shapes > np.multiply(place, tile)).all(axis=1)
+            wanted = writer.keys_of(positions[some], place)
+            yield from fetch(column.data.shards, place, rows[some], wanted, self._step)
 
     # Arrays with several rows to a chunk
 
@@ -143,9 +149,11 @@ class TensorCopy:
             for start in range(0, len(rows), count):
                 values = self._read(column, kind, rows[start : start + count])
                 lengths = np.full(len(values), size)
-                yield Frames(positions[start : start + count], lengths, byte_view(values))
+                yield Frames(
+                    row_array(positions[start : start + count]), lengths, byte_view(values)
+                )
 
-    def _read(self, column: Column, kind: str, rows: Ints) -> Array:
+    def _read(self, column: Column, kind: str, rows: Rows) -> Array:
         if kind == keys.PRESENT:
             return sources.presence(column, rows, self._step)
         shapes = sources.stored_shapes(column, rows, self._step)
@@ -161,18 +169,22 @@ class TensorCopy:
         return encoded(codec, parts, self._step)
 
 
+def _some(rows: Rows, at: Ints) -> Ints:
+    return at + rows.start if isinstance(rows, range) else rows[at]
+
+
 def _array_of(column: Column, kind: str) -> DenseArray | None:
     array = {keys.DATA: column.data, keys.SHAPES: column.sizes, keys.PRESENT: column.flags}[kind]
     return array if isinstance(array, DenseArray) else None
 
 
-def _lines_up(array: DenseArray, rows: Ints, writer: ArrayWriter) -> bool:
+def _lines_up(array: DenseArray, rows: Rows, writer: ArrayWriter) -> bool:
     """Whether the rows, which start a chunk of the target, start the same chunk in the source."""
-    shards, run = array.shards, compact(rows)
+    shards = array.shards
     return (
-        isinstance(run, range)
-        and run.start % array.size == 0
-        and run.stop <= shards.base_rows
+        isinstance(rows, range)
+        and rows.start % array.size == 0
+        and rows.stop <= shards.base_rows
         and (shards.codec.tile, shards.codec.compression)
         == (writer.codec.tile, writer.codec.compression)
     )
