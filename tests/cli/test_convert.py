@@ -108,17 +108,24 @@ def test_out_to_a_bucket_and_back(photos, name, local, new_place):
     assert columns(back) == columns(local.open())
 
 
-def test_a_file_on_the_web(tmp_path, local):
+def test_a_file_on_the_web(tmp_path, new_place):
+    place = new_place("minio")
+    options = ["--storage-options", json.dumps(place.options)]  # the web server must not get these
     lay_out(tmp_path, {"a b.jsonl": '{"n": 1}\n{"n": 2}'})
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            run("import", f"http://127.0.0.1:{server.server_port}/a%20b.jsonl?sig=x", local.url)
+            run(
+                "import",
+                f"http://127.0.0.1:{server.server_port}/a%20b.jsonl?sig=x",
+                place.url,
+                *options,
+            )
         finally:
             server.shutdown()
-    assert columns(local.open()) == {"n": [1, 2]}
-    assert "sig" not in run("log", local.url)
+    assert columns(place.open()) == {"n": [1, 2]}
+    assert "sig" not in run("log", place.url, *options)
 
 
 @pytest.fixture

@@ -144,8 +144,12 @@ def test_coco_in_its_usual_layout(folder, document, part, url):
     found = columns(dataset)
     assert [image[0][0] for image in found.pop("image")] == [[0, 0, 0], [1, 1, 1]]
     assert found == {
-        "id": [7, 8], "width": [4, 4], "height": [2, 2], "objects/id": [[], [1]],
-        "objects/boxes": [[], [[0, 1, 2.1, 3]]], "objects/labels": [[], [1]],
+        "id": [7, 8],
+        "width": [4, 4],
+        "height": [2, 2],
+        "objects/id": [[], [1]],
+        "objects/boxes": [[], [[0, 1, 2.1, 3]]],
+        "objects/labels": [[], [1]],
     }
     assert dataset.schema["objects/labels"].inner.names == ("cat", "dog")
 

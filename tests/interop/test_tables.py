@@ -154,3 +154,12 @@ def test_an_npy_file_that_is_cut_short(tmp_path):
     (tmp_path / "a.npy").write_bytes((tmp_path / "a.npy").read_bytes()[:-1])
     with pytest.raises(interop.SourceError, match="a.npy cannot be read"):
         interop.from_numpy(tmp_path)
+
+
+def test_skipping_never_puts_columns_out_of_step(tmp_path):
+    for name in ("x_0", "x_1", "x_2", "y_0", "y_1", "y_2"):
+        np.save(tmp_path / f"{name}.npy", np.arange(2))
+    for name in ("x_0", "y_2"):
+        (tmp_path / f"{name}.npy").write_bytes(b"")
+    with pytest.raises(interop.SourceError, match="out of step"):
+        interop.from_numpy(tmp_path, skip_errors=True)

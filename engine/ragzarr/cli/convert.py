@@ -19,7 +19,7 @@ from ragzarr.dataset import lifecycle
 from ragzarr.dataset.summary import counted
 from ragzarr.errors import ExistsError
 from ragzarr.interop import arrow_in, detect
-from ragzarr.interop.files import locate, split_url
+from ragzarr.interop.files import locate, options_for, split_url
 
 _exclude = click.option(
     "--exclude", multiple=True, metavar="NAME", help="Leave out a column or a group. Repeatable."
@@ -68,7 +68,7 @@ def import_(
     means that many processes.
     """
     with tidy_on_sigterm():
-        options = source_options or storage_options
+        options = options_for(source, source_options, url, storage_options)
         tree = locate(source, options)
         format = format or detect.detect(tree)
         importer = getattr(interop, f"from_{format}")

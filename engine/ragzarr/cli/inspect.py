@@ -11,7 +11,8 @@ import numpy as np
 
 from ragzarr._sizes import format_size
 from ragzarr.cli.options import printable, storage_option
-from ragzarr.dataset import lifecycle, vacuum
+from ragzarr.dataset import lifecycle
+from ragzarr.dataset import vacuum as cleaning
 from ragzarr.dataset import verify as checking
 from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.summary import counted
@@ -204,5 +205,5 @@ def vacuum(url: str, older_than: float, storage_options: Options) -> None:
 
     Also finishes an interrupted commit, and rebuilds a damaged root zarr.json.
     """
-    removed = vacuum.vacuum(url, older_than=older_than, storage_options=storage_options)
+    removed = cleaning.vacuum(url, older_than=older_than, storage_options=storage_options)
     click.echo(f"Removed {counted(removed, 'object')}.")

@@ -12,7 +12,7 @@ from ragzarr.errors import ArgumentError, ExistsError, ReadOnlyError, ShapeError
 from ragzarr.format import keys
 from ragzarr.interop import arrowcodec
 from ragzarr.interop.arrowtypes import pyarrow
-from ragzarr.interop.files import Options, Path, folder_at, split_url
+from ragzarr.interop.files import Options, Path, folder_at, options_for, split_url
 from ragzarr.interop.source import leave_out
 from ragzarr.interop.stored import Exportable, Stored
 from ragzarr.interop.tables import METADATA
@@ -34,7 +34,7 @@ def to_parquet(
 ) -> None:
     """Write a dataset, a view or the dataset at a URL as one Parquet file.
 
-    `target_options` are for the target's store, and default to `storage_options`.
+    `target_options` are for the target's store, if `storage_options` do not serve it too.
     """
 
     def writer(sink: Any, schema: Any) -> Any:
@@ -42,7 +42,8 @@ def to_parquet(
         return parquet.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True)
 
     pieces = _pieces(Stored(dataset, exclude, storage_options), writer, progress)
-    _write(target, storage_options if target_options is None else target_options, pieces, overwrite)
+    options = options_for(target, target_options, getattr(dataset, "url", dataset), storage_options)
+    _write(target, options, pieces, overwrite)
 
 
 def to_arrow(
@@ -57,7 +58,8 @@ def to_arrow(
 ) -> None:
     """As `to_parquet`, but an Arrow IPC file. It is not compressed, so it can be memory-mapped."""
     pieces = _pieces(Stored(dataset, exclude, storage_options), pyarrow().ipc.new_file, progress)
-    _write(target, storage_options if target_options is None else target_options, pieces, overwrite)
+    options = options_for(target, target_options, getattr(dataset, "url", dataset), storage_options)
+    _write(target, options, pieces, overwrite)
 
 
 class _Sink(io.RawIOBase):

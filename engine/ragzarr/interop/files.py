@@ -184,6 +184,18 @@ def split_url(url: Path) -> tuple[str, str]:
     return f"{match[1]}{folder}{mark}{query}", unquote(name) if web else name
 
 
+def options_for(url: Path, own: Options, other: object, others: Options) -> Options:
+    """Its own options, or those of the job's other end, unless that is another kind of store."""
+
+    def scheme(location: object) -> str | None:
+        match = re.match(r"(s3|gs|gcs|http)[as]?://", str(location), re.IGNORECASE)
+        return match[1].lower().replace("gcs", "gs") if match else None
+
+    if own is not None:
+        return own
+    return others if scheme(other) in (None, scheme(url)) else None
+
+
 def folder_at(url: Path, options: Options) -> Tree:
     """Not listed, and it need not exist."""
     storage = connect(url, options)

@@ -25,7 +25,7 @@ from ragzarr.errors import ArgumentError, ExistsError, ReadOnlyError
 from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Buffer, Shape, byte_view
 from ragzarr.interop import jsontext
-from ragzarr.interop.files import Options, Path, SourceError, Tree, blaming, folder_at
+from ragzarr.interop.files import Options, Path, SourceError, Tree, blaming, folder_at, options_for
 from ragzarr.interop.npyfiles import NpyArray, aligned, arrays_in
 from ragzarr.interop.source import Columns, Skips, Source, without
 from ragzarr.interop.stored import (
@@ -64,8 +64,8 @@ def to_numpy(
     if not most:
         raise ArgumentError("max_file_size must be more than 0.")
     stored = Stored(dataset, exclude, storage_options)
-    folder = folder_at(target, storage_options if target_options is None else target_options)
-    storage = folder.storage
+    options = options_for(target, target_options, getattr(dataset, "url", dataset), storage_options)
+    storage = folder_at(target, options).storage
     if not storage.writable:
         raise ReadOnlyError(f"{storage.url} can only be read. Write through s3:// or gs://.")
     for entry in storage.list():

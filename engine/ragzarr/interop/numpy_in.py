@@ -97,6 +97,9 @@ def from_numpy(
     schema = {name: _declare(column) for name, column in columns.items()} | refused
     usable = [name for name in without(schema, exclude) if not isinstance(schema[name], Refused)]
     kept = {name: columns[name] for name in usable}
+    cuts = {tuple(chunk.file.key for chunk in column.chunks) for column in kept.values()}
+    if skips.messages and len(cuts) > 1 and max(map(len, cuts)) > 1:
+        raise SourceError(f"{skips.messages[0]} Skipping it could put the columns out of step.")
     times = {name: next(column.dtypes()).base for name, column in kept.items()}
     if units := {name: dtype.name for name, dtype in times.items() if dtype.kind in "mM"}:
         attrs["numpy_types"] = units
