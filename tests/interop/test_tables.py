@@ -163,3 +163,11 @@ def test_skipping_never_puts_columns_out_of_step(tmp_path):
         (tmp_path / f"{name}.npy").write_bytes(b"")
     with pytest.raises(interop.SourceError, match="out of step"):
         interop.from_numpy(tmp_path, skip_errors=True)
+
+
+def test_string_views_in_a_struct_with_nulls(tmp_path, url):
+    kind = pa.struct({"a": pa.string_view(), "b": pa.large_list(pa.string_view())})
+    table = pa.table({"s": pa.array([{"a": "x", "b": ["y"]}, None], kind)})
+    write("file", table.replace_schema_metadata({"huggingface": '{"info": 3}'}), tmp_path / "t")
+    found = columns(interop.from_arrow(tmp_path / "t").store(url))
+    assert found == {"s/_present": [True, False], "s/a": ["x", None], "s/b": [["y"], None]}

@@ -69,7 +69,7 @@ class _Part:
 
 
 def _opened(file: File) -> contextlib.AbstractContextManager[Any]:
-    return pyarrow().OSFile(file.path) if file.path and file.exists() else file.open()  # type: ignore[no-any-return]
+    return pyarrow().OSFile(file.path) if file.path and file.exists() else file.open()
 
 
 def from_parquet(
@@ -139,7 +139,7 @@ def _unified(schema: Any, other: Any, first: str, file: File) -> Any:
 def _partitions(files: list[File]) -> dict[str, Any]:
     """For each key in folder names such as year=2020, an Arrow array of each file's value."""
     named = [
-        dict(map(unquote, part.split("=", 1)) for part in file.key.split("/")[:-1] if "=" in part)
+        {unquote(key): unquote(value) for key, value in re.findall(r"([^/=]+)=([^/]*)/", file.key)}
         for file in files
     ]
     columns = {}

@@ -96,6 +96,21 @@ def _leaf(kind: Any) -> ArrowNode:
     return ArrowNode(Refused(f"no tensor holds its type, {kind}"))
 
 
+def without_views(field: Any, depth: int = 0) -> Any:
+    """Polars writes strings as views, which many of pyarrow's functions do not take."""
+    pa, kind = pyarrow(), field.type
+    if _is(kind, "string_view", "binary_view"):
+        return field.with_type(pa.large_string() if _is(kind, "string_view") else pa.large_binary())
+    if depth < MAX_DEPTH and _is(kind, "struct"):
+        return field.with_type(pa.struct([without_views(each, depth + 1) for each in kind]))
+    if depth < MAX_DEPTH and _is(kind, "list", "large_list", "fixed_size_list"):
+        item, size = without_views(kind.value_field, depth + 1), getattr(kind, "list_size", -1)
+        return field.with_type(
+            pa.large_list(item) if _is(kind, "large_list") else pa.list_(item, size)
+        )
+    return field
+
+
 def plain(array: Any) -> Any:
     """Without the wrappers and encodings that `node_of` looks through."""
     pa, kind = pyarrow(), array.type

@@ -96,7 +96,7 @@ def from_huggingface(
         parts = _Stream((dataset if num is None else dataset.take(num)).with_format("arrow"))
     if dataset.features is not None:
         schema = dataset.features.arrow_schema
-    elif schemas := {part.table.schema: None for part in parts}:  # type: ignore[attr-defined]
+    elif schemas := {part.table.schema: None for part in parts}:
         with blaming("The dataset"):
             schema = tables.common_schema(list(schemas))
     else:

@@ -121,10 +121,10 @@ class HubArray:
             if file := self.files.get(".".join(map(str, key))):  # an absent chunk is zeros
                 chunk = self._decode(file)
                 edges = zip(key[1:], self.chunks[1:], strict=True)
-                window = [slice(at * edge, (at + 1) * edge) for at, edge in edges]
+                window: Any = (*(slice(at * edge, (at + 1) * edge) for at, edge in edges), ...)
                 for row in needing:
-                    part = samples[row - rows.start][*window, ...]
-                    part[...] = chunk[row % self.chunks[0], *map(slice, part.shape)]
+                    part = samples[row - rows.start][window]
+                    part[...] = chunk[row % self.chunks[0]][tuple(map(slice, part.shape))]
         return samples
 
     def _decode(self, file: File) -> Array:

@@ -43,7 +43,9 @@ def from_jsonl(
     A file that is one JSON list of objects, or indented objects one after another, reads too.
     """
     tree, skips, seen = locate(source, storage_options), Skips(skip_errors), Seen()
-    files, ignored = tree.pick(SUFFIXES, "JSON Lines files")
+    named = any(key.lower().endswith(SUFFIXES) for key in tree.keys)
+    suffixes = SUFFIXES if named else (*SUFFIXES, ".json", ".json.gz")
+    files, ignored = tree.pick(suffixes, "JSON Lines files")
     runs = [run for file in files for run in _scan(file, seen, skips)]
     if seen.refused:
         raise SourceError(f"{tree.where} cannot be imported: {seen.refused.reason}.")

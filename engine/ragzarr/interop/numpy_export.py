@@ -167,7 +167,7 @@ class _Chunk:
 
     def read(self, low: int, high: int) -> Iterator[Any]:
         """Blocks of samples."""
-        flags = self.present and next(self.present.blocks(low, high, high - low))
+        flags = next(self.present.blocks(low, high, high - low)) if self.present else None
         at = 0
         for block in self._ragged(low, high) if self.shapes else self._fixed(low, high):
             if flags is not None:
@@ -198,9 +198,9 @@ class _Chunk:
 
 def read_manifest(tree: Tree) -> dict[str, Any] | None:
     """None unless the folder has one that `to_numpy` wrote."""
-    found = jsontext.load(tree.file(MANIFEST)) if MANIFEST in tree.keys else None
-    ours = isinstance(found, dict) and str(found.get("format")).startswith("ragzarr-numpy")
-    return found if ours else None
+    file = tree.file(MANIFEST)
+    ours = MANIFEST in tree.keys and b'"ragzarr-numpy' in file.read().replace(b"\0", b"")
+    return jsontext.load(file) if ours else None
 
 
 def from_manifest(

@@ -61,7 +61,8 @@ def from_tables(
     follow_paths: bool = False,
 ) -> Source:
     """Iterates `parts` twice: a column is optional only if it does have a null."""
-    features = _metadata(schema, b"huggingface").get("info", {}).get("features", {})
+    features = _features(schema)
+    schema = arrowtypes.pyarrow().schema(map(arrowtypes.without_views, schema), schema.metadata)
     declared, nodes = {}, dict[str, Node]()
     for field in schema:
         if (own := _own(field)) is not None:
@@ -103,6 +104,13 @@ def _metadata(holder: Any, key: bytes) -> dict[str, Any]:
         if isinstance(found := json.loads((holder.metadata or {}).get(key, b"{}")), dict):
             return found
     return {}
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    """What Hugging Face says of each column."""
+    info = _metadata(schema, b"huggingface").get("info")
+    features = info.get("features") if isinstance(info, dict) else None
+    return features if isinstance(features, dict) else {}
 
 
 def _own(field: Any) -> Any:

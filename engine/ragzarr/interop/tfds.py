@@ -67,14 +67,19 @@ def _prepared(tfds: Any, dataset: Any, data_dir: Path | None) -> Any:
     elif not isinstance(dataset, tfds.core.DatasetBuilder):
         raise ArgumentError(f"Expected a name or a TFDS builder, not a {type(dataset).__name__}.")
     if not dataset.is_prepared():
-        dataset.download_and_prepare(file_format=dataset.info.file_format or _FORMATS[0])
-    found = getattr(dataset.info.file_format, "value", "tfrecord")
-    if found not in _FORMATS:
+        if _format_of(dataset) not in _FORMATS:
+            dataset.info.set_file_format(_FORMATS[0], override=True)
+        dataset.download_and_prepare()
+    if (found := _format_of(dataset)) not in _FORMATS:
         raise ArgumentError(
             f"{dataset.name} is prepared as {found}, which only TensorFlow reads. Prepare it in "
             'another data_dir, with file_format="array_record".'
         )
     return dataset
+
+
+def _format_of(builder: Any) -> str:
+    return getattr(builder.info.file_format, "value", "tfrecord")
 
 
 def _declare(kinds: Any, feature: Any, name: str) -> dict[str, Any]:
