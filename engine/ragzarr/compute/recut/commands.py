@@ -168,8 +168,8 @@ def part_sizes(length: int, fractions: Sequence[Any]) -> list[int]:
         ):
             raise ArgumentError(f"A part's fraction must be a number from 0 to 1, not {each!r}.")
     exact = [Fraction(str(each)) for each in fractions]  # 0.1 as written, not as a float has it
-    total = sum(exact)
-    if abs(total - 1) > 1e-6:
+    total = sum(exact, Fraction())
+    if abs(float(total) - 1) > 1e-6:
         raise ArgumentError(
             f"The fractions add up to {float(total):.7g}, and must add up to 1. To leave rows "
             "out, split a view such as ds.select(rows)."
