@@ -82,10 +82,14 @@ class Snapshot:
     @classmethod
     def at(cls, storage: Storage, version: int, commit: str) -> "Snapshot":
         """That commit, or the latest if the dataset no longer has it."""
+        root = log.read_root(storage)
+        if root is not None and root.commit == commit:
+            return cls(storage, root)
         record = log.read(storage, version)
         if record is None or record.manifest.commit != commit:
             return cls.latest(storage)
-        return cls(storage, record.manifest, record)
+        published = root is not None and root.version > version
+        return cls(storage, record.manifest, None if published else record)
 
     def poll(self) -> News | None:
         """Read the records that are new since the last call."""

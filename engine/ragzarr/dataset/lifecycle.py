@@ -159,6 +159,3 @@ def _finish_delete(storage: Storage, tombstone: Record) -> None:
         if version <= tombstone.manifest.version:
             storage.delete([keys.record(version)])
     storage.delete([keys.LOCK, keys.temporary()])  # the second prunes its empty folder
-
-
-_vacate, _writable = vacate, writable

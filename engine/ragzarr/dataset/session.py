@@ -85,12 +85,17 @@ class Session:
         )
 
     def _move_on(self) -> None:
-        self._view = self._view_of(Snapshot.latest(self.storage))
+        latest, view = Snapshot.latest(self.storage), self._view
+        if (
+            not view
+            or view.snapshot.news
+            or view.snapshot.manifest.commit != latest.manifest.commit
+        ):
+            self._view = self._view_of(latest)  # else the caches still hold
 
     def refresh(self) -> None:
         self._require_open()
-        if self._view is None or self._view.snapshot.poll():
-            self._move_on()
+        self._move_on()
 
     def commit(self, message: str) -> int:
         return self.write(lambda _: 0)
@@ -245,11 +250,10 @@ class WriteSession(Session):
 
     def _catch_up(self) -> None:
         transaction = self.transaction
-        if news := transaction.snapshot.poll():
-            if transaction.changed:
-                self._view = replay(transaction, news)
-            else:
-                self._move_on()
+        if not transaction.changed:
+            self._move_on()
+        elif news := transaction.snapshot.poll():
+            self._view = replay(transaction, news)
 
     def refresh(self) -> None:
         self.write(lambda _: self._catch_up())

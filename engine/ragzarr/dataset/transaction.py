@@ -135,7 +135,7 @@ class Transaction(View):
         layout = better_layout(meta.spec, meta.layout, shapes, bound)
         if layout is None:
             return old
-        rows = Ranges([(0, min(old.column.base_rows, self.kept))]) | old.written.total()
+        rows = old.column.committed_rows().within(0, self.kept) | old.written.total()
         self._install(name, replace(meta, id=keys.new_id(), bound=bound, layout=layout, stored={}))
         try:
             self.copy_rows(name, old.column, rows)

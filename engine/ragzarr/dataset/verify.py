@@ -90,10 +90,8 @@ class _Check:
         assert column.sizes is not None
         meta, sidecar = column.data.shards.meta, column.sizes.shards.meta
         size, tile = meta.layout.shard_rows, meta.layout.tile
-        spans = np.array((sidecar.stored or Ranges()).to_json()) * sidecar.layout.shard_rows
-        rows = Ranges(spans).within(0, self.manifest.length).to_json()
         seen: set[ShardKey] = set()
-        for number in Ranges([(start // size, -(-stop // size)) for start, stop in rows]):
+        for number in column.committed_rows().groups(size):
             block = range(number * size, min((number + 1) * size, self.manifest.length))
             try:
                 shapes, present = column.stored_shapes(block), column.present(block)

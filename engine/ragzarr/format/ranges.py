@@ -79,6 +79,10 @@ class Ranges:
     def within(self, start: int, stop: int) -> "Ranges":
         return Ranges(self._edges.clip(start, max(start, stop)))
 
+    def groups(self, size: int) -> "Ranges":
+        """`number // size` for each number."""
+        return Ranges((self._edges.reshape(-1, 2) + np.array([0, size - 1])) // size)
+
     def first_shared(self, other: "Ranges") -> int | None:
         """The least number in both sets. It is the start of a range in one of them."""
         mine, theirs = self._edges[::2], other._edges[::2]

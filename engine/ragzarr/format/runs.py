@@ -16,6 +16,7 @@ from ragzarr.format.frames import FIRST_BYTE
 from ragzarr.format.types import Array, Ints, overlapping
 
 _FILLERS = np.array([bytes(4 + gap) for gap in range(8)], object)
+_BUT_LAST_FLAG = 0xFF_FFFE_FFFF  # bytes 8 to 12 of a frame
 
 
 class _Ends(dict[int, tuple[bytes, bytes]]):
@@ -67,23 +68,20 @@ def view_run(
     """
     inner, unit = codec.tile[1:], codec.alignment
     step = math.prod(inner) * codec.dtype.itemsize
-    reals = heights * step
-    first = starts + FIRST_BYTE
-    words = overlapping(memory, "<u8")
-    head = frames.flat_ends(0, codec.padded)[0]
-    fits = (first + reals < stops) & (reals <= frames.BLOCK) & (first % unit == 0)
-    at = np.where(fits, starts, 0)
-    # Two overlapping words cover the 13 bytes. The second ends with the block's size.
-    block = (reals << 3 | (reals == codec.padded)).astype(np.uint64) << np.uint64(40)
-    fits &= words[at] == np.uint64(int.from_bytes(head[:8], "little"))
-    fits &= words[at + 5] == block | np.uint64(int.from_bytes(head[5:10], "little"))
+    reals, first = heights * step, starts + FIRST_BYTE
+    ends = first + reals
+    fits = (ends < stops) & (first & (unit - 1) == 0)
+    if len(memory) >= 16:
+        # The 13 bytes before the real ones: a fixed header, then the size of a raw block.
+        words = overlapping(memory, "V16")[starts * fits].view("<i8")
+        low, high = np.frombuffer(frames.flat_ends(0, codec.padded)[0] + bytes(3), "<i8")
+        fits &= (words[::2] == low) & (words[1::2] & _BUT_LAST_FLAG == reals << 19 | high)
     # Row `i` of `rows` starts `unit` bytes after row `i - 1`, so one slice with a step of a
     # whole row gives a contiguous array at any aligned offset.
     count = max((len(memory) - step) // unit + 1, 0)
     strides = (unit, *np.empty((1, *inner), codec.dtype).strides[1:])
     rows = np.ndarray((count, *inner), codec.dtype, memory, 0, strides)
-    lows = first // unit
-    highs = np.where(fits, lows + reals // unit, 0)
-    cuts, skip = zip(lows.tolist(), highs.tolist(), strict=True), step // unit
+    shift, skip = unit.bit_length() - 1, step // unit
+    cuts = zip((first >> shift).tolist(), (ends * fits >> shift).tolist(), strict=False)
     parts = [rows[a:b] for a, b in cuts] if skip == 1 else [rows[a:b:skip] for a, b in cuts]
-    return parts, np.flatnonzero(~fits & (heights > 0))
+    return parts, np.flatnonzero((heights > 0) > fits)

@@ -17,6 +17,7 @@ NOTHING: Array = np.empty(0, np.uint8)
 
 _shape_of = operator.attrgetter("shape")
 _axes_of = operator.attrgetter("ndim")
+_size_of = operator.attrgetter("size")
 _dtype_of = operator.attrgetter("dtype")
 
 
@@ -41,6 +42,14 @@ def shapes_of(samples: Sequence[Array], axes: int) -> Ints:
     """In Fortran order, in which reducing an axis is quickest."""
     if axes == 1:
         return np.fromiter(map(len, samples), np.int64, len(samples))[:, None]
+    if axes == 2:  # the second axis follows from the size, which is quicker to get than a tuple
+        shapes = np.empty((len(samples), 2), np.int64, "F")
+        shapes[:, 0] = np.fromiter(map(len, samples), np.int64, len(samples))
+        sizes = np.fromiter(map(_size_of, samples), np.int64, len(samples))
+        shapes[:, 1] = sizes // np.maximum(shapes[:, 0], 1)
+        empty = np.flatnonzero(shapes[:, 0] == 0)
+        shapes[empty, 1] = [samples[at].shape[1] for at in empty.tolist()]
+        return shapes
     flat = np.fromiter(chain.from_iterable(map(_shape_of, samples)), np.int64, len(samples) * axes)
     return np.asfortranarray(flat.reshape(len(samples), axes))
 

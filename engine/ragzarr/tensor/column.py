@@ -7,6 +7,7 @@ import numpy as np
 from ragzarr.errors import CorruptionError
 from ragzarr.format import keys
 from ragzarr.format.manifest import TensorMeta
+from ragzarr.format.ranges import Ranges
 from ragzarr.format.types import Array, Ints, Rows, Shape, row_array
 from ragzarr.tensor.dense import DenseArray
 from ragzarr.tensor.picker import Picker
@@ -48,6 +49,13 @@ class Column:
             where = self.workspace.snapshot.storage.where(self.sizes.shards.meta.path)
             raise CorruptionError(f"{where} has a shape outside max_shape {self.meta.bound}.")
         return shapes
+
+    def committed_rows(self) -> Ranges:
+        """A ragged tensor's committed rows that can hold a sample: those in a sidecar shard."""
+        assert self.sizes is not None
+        meta = self.sizes.shards.meta
+        spans = np.array((meta.stored or Ranges()).to_json()) * meta.layout.shard_rows
+        return Ranges(spans).within(0, self.base_rows)
 
     def shapes(self, rows: Rows) -> Ints:
         shapes: Ints = np.maximum(self.stored_shapes(rows), np.array(self._blank, np.int64))

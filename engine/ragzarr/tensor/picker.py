@@ -25,50 +25,53 @@ class Picker:
         self._data, self._sizes = data, sizes
         self._most = min(most, data.tile[0])
         self._step = data.shards.codec.padded // data.tile[0]
-        # Shard number -> (the shard, its index, the first axis of each of its samples).
-        self._tables: dict[int, tuple[Shard | None, Any, Any]] = {}
+        self._empty = (0, *data.tile[1:])
+        self._heights: dict[int, memoryview] = {}  # first axes, by shard number
+        self._shards: dict[int, Shard] = {}
         # First axis -> (the shape, how a small stored frame of that shape starts).
         self._forms: dict[int, tuple[Shape, bytes]] = {}
 
     def take(self, rows: Iterable[int]) -> tuple[list[Any], list[int]]:
         """The samples, and the positions that are left for the general path."""
-        shards, tables, forms = self._data.shards, self._tables, self._forms
-        size, dtype, ndarray = self._data.size, shards.meta.dtype, np.ndarray
+        array, heights, shards, forms = self._data.shards, self._heights, self._shards, self._forms
+        size, dtype, ndarray = self._data.size, array.meta.dtype, np.ndarray
         found: list[Array | None] = []
         left = []
         for row in rows:
-            shard, index, heights = tables.get(row // size) or self._load(row // size)
-            slot = row % size
-            height = heights[slot]
-            form = forms.get(height) or self._form(height)
+            number, slot = row // size, row % size
+            height = (heights.get(number) or self._load_heights(number))[slot]
             if not height:
-                found.append(np.empty((0, *self._data.tile[1:]), dtype))
+                found.append(np.empty(self._empty, dtype))
                 continue
-            if form and shard and (start := index[2 * slot]) >= 0:
-                length = index[2 * slot + 1]
+            if form := forms.get(height) or self._form(height):
+                shard = shards.get(number) or self._load_shard(number)
+                start, length = shard.table[2 * slot], shard.table[2 * slot + 1]
                 try:
-                    if length < COPY_BELOW:
+                    if 0 < length < COPY_BELOW:
                         chunk = shard.blob.read(start, length)
                         if chunk[:13] == form[1] and crc32c(chunk) == INTACT:
                             found.append(ndarray(form[0], dtype, _LEAD + chunk, _FIRST))
                             continue
-                    found.append(shards.fetch(shard, shard.blob, start, length, form[0]))
-                    continue
+                    if length > 0:
+                        found.append(array.fetch(shard, shard.blob, start, length, form[0]))
+                        continue
                 except (ChangedError, TypeError):  # the second: shorter than its header says
-                    tables.pop(row // size, None)
+                    shards.pop(number, None)
             left.append(len(found))
             found.append(None)
         return found, left
 
-    def _load(self, number: int) -> tuple[Shard | None, Any, Any]:
-        data, shards = self._data, self._data.shards
-        rows = range(number * data.size, (number + 1) * data.size)
-        heights = np.ascontiguousarray(self._sizes.read(rows)[:, 0])
-        key = (number, *data.origin)
-        shard = shards.load([key])[key] if heights.any() else None
-        entry = shard, shard and shard.table, heights.data
-        shards.workspace.cache.add(self._tables, number, entry, 3 * heights.nbytes)
-        return entry
+    def _load_heights(self, number: int) -> memoryview:
+        rows = range(number * self._data.size, (number + 1) * self._data.size)
+        heights = np.ascontiguousarray(self._sizes.read(rows)[:, 0]).data
+        self._data.shards.workspace.cache.add(self._heights, number, heights, heights.nbytes)
+        return heights
+
+    def _load_shard(self, number: int) -> Shard:
+        key, array = (number, *self._data.origin), self._data.shards
+        shard = array.load([key])[key]
+        array.workspace.cache.add(self._shards, number, shard, shard.index.nbytes)
+        return shard
 
     def _form(self, height: int) -> tuple[Shape, bytes] | None:
         if not 0 < height <= self._most:

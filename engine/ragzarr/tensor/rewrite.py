@@ -35,7 +35,11 @@ class Rewrite:
         if earlier:
             kinds[: edit.keep] = np.where(earlier.index[: edit.keep, 0] >= 0, _KEPT, _NONE)
         slots = np.fromiter(edit.chunks, np.int64, len(edit.chunks))
-        sizes = np.fromiter(map(size_of, edit.chunks.values()), np.int64, len(slots))
+        # Of a flat part, `len` tells as much as `nbytes` does, in a third of the time.
+        sizes = np.fromiter(
+            map(len if flat else size_of, edit.chunks.values()), np.int64, len(slots)
+        )
+        sizes *= array.codec.padded // array.codec.tile[0] if flat else 1
         small = sizes <= (runs.largest_in_run(array.codec) if flat else 0)
         if memoryview in map(type, edit.chunks.values()):
             small &= [isinstance(each, np.ndarray) for each in edit.chunks.values()]

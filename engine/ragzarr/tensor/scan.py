@@ -1,13 +1,14 @@
 """Reads consecutive flat samples a run at a time: one read, one checksum, and views for results."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ragzarr.format import runs
 from ragzarr.format.checksum import all_intact
-from ragzarr.format.grid import stretches
 from ragzarr.format.types import Ints
 from ragzarr.storage.base import Blob, ChangedError
 from ragzarr.tensor.rewrite import neighbours
@@ -19,8 +20,9 @@ _RUN_BYTES = 8 * 2**20
 
 class _Run(NamedTuple):
     shard: Shard
-    first: int  # position in the result
-    entries: Ints  # of the index, for its rows, some of which may have no chunk
+    rows: slice  # of the result
+    slots: slice  # of the shard, some of which may have no chunk
+    held: Ints  # the slots that have one
     start: int
     stop: int
 
@@ -31,18 +33,17 @@ def scan(array: ShardSet, rows: range, heights: Ints, out: Any) -> Ints:
     planned = list(_plan(array, rows, heights))
     spans = [(run.shard.blob, run.start, run.stop - run.start) for run in planned]
     for run, blob in zip(planned, array.storage.gather(spans), strict=True):
-        cut = slice(run.first, run.first + len(run.entries))
-        mine = (heights[cut] <= array.codec.tile[0]) & (run.entries[:, 0] >= 0)
-        parts = _read(array, run, blob, heights[cut] * mine)
+        wanted = heights[run.rows]
+        mine = wanted * ((wanted <= array.codec.tile[0]) & (run.shard.index[run.slots, 0] >= 0))
+        parts = _read(array, run, blob, mine)
         if parts is None:
             continue
-        done = mine | (heights[cut] == 0)
-        left[cut] = ~done
+        left[run.rows] = mine != wanted
         if isinstance(out, list):
-            out[cut] = parts
+            out[run.rows] = parts
         else:
-            for at in np.flatnonzero(done).tolist():
-                out[run.first + at] = parts[at]
+            for at in np.flatnonzero(mine).tolist():
+                out[run.rows.start + at] = parts[at]
     return np.flatnonzero(left)
 
 
@@ -54,20 +55,26 @@ def _plan(array: ShardSet, rows: range, heights: Ints) -> Iterator[_Run]:
         start, stop = max(rows.start, number * size), min(rows.stop, (number + 1) * size)
         filled = heights[start - rows.start : stop - rows.start].any()
         if filled and key not in array.edits and array.exists(key):
-            cuts[key] = (start - rows.start, slice(start - number * size, stop - number * size))
+            cuts[key] = start - number * size, stop - number * size
     loaded = array.load(cuts)
-    for key, (first, slots) in cuts.items():
-        index = loaded[key].index[slots]
-        held = np.flatnonzero(index[:, 0] >= 0)
-        starts = index[held, 0]
-        stops = starts + index[held, 1]
-        if len(held):
-            for _, low, high in stretches(
-                neighbours(starts - starts[0], stops - starts[0], _RUN_BYTES)
-            ):
-                top, end = int(held[low]) if low else 0, held[high] if high < len(held) else None
-                span = int(starts[low]), int(stops[high - 1])
-                yield _Run(loaded[key], first + top, index[top:end], *span)
+    for key, (first, last) in cuts.items():
+        shard, shift = loaded[key], key[0] * size - rows.start
+        held, breaks = shard.runs = shard.runs or _runs_of(shard.index)
+        inside = breaks[bisect_right(breaks, first) : bisect_left(breaks, last)]
+        for top, end in pairwise([first, *inside, last]):
+            slots = held[slice(*held.searchsorted((top, end)))]
+            if len(slots):
+                table, low, high = shard.table, 2 * int(slots[0]), 2 * int(slots[-1])
+                span = table[low], table[high] + table[high + 1]
+                yield _Run(shard, slice(top + shift, end + shift), slice(top, end), slots, *span)
+
+
+def _runs_of(index: Ints) -> tuple[Ints, list[int]]:
+    """The slots that have a chunk, and those at which a new run starts."""
+    held = np.flatnonzero(index[:, 0] >= 0)
+    starts, lengths = index[held].T
+    runs = neighbours(starts, starts + lengths, _RUN_BYTES)
+    return held, held[1:][runs[1:] != runs[:-1]].tolist()
 
 
 def _read(array: ShardSet, run: _Run, blob: Blob, heights: Ints) -> list[Any] | None:
@@ -76,9 +83,10 @@ def _read(array: ShardSet, run: _Run, blob: Blob, heights: Ints) -> list[Any] | 
         memory, at = blob.take(run.start, run.stop - run.start)
     except ChangedError:
         return None
-    starts = run.entries[:, 0] - (run.start - at)
-    stops = starts + run.entries[:, 1]
-    held = run.entries[:, 0] >= 0
+    offsets, lengths = run.shard.index[run.slots].T
+    starts = offsets - (run.start - at)
+    stops = starts + lengths
+    held = slice(None) if len(run.held) == len(starts) else run.held - run.slots.start
     if not all_intact(memory, starts[held], stops[held]):
         return None
     codec = array.codec
@@ -88,5 +96,5 @@ def _read(array: ShardSet, run: _Run, blob: Blob, heights: Ints) -> list[Any] | 
         try:
             parts[row] = codec.decode(memory, int(starts[row]), int(stops[row]), shape)
         except ValueError as error:
-            raise damaged(run.shard, run.entries[row, 0], error) from error
+            raise damaged(run.shard, offsets[row], error) from error
     return parts

@@ -44,13 +44,14 @@ class Workspace:
 
 
 class Shard:
-    __slots__ = ("blob", "index", "table", "where")
+    __slots__ = ("blob", "index", "runs", "table", "where")
 
     def __init__(self, blob: Blob, index: Ints, where: str) -> None:
         self.blob = blob
         self.index = index
         self.table = index.reshape(-1).data  # gives Python ints several times faster
         self.where = where
+        self.runs: tuple[Ints, list[int]] | None = None  # worked out by the first scan
 
 
 @dataclass

@@ -55,6 +55,8 @@ class TiledArray:
         positions: Sequence[int] = range(len(rows))
         if isinstance(rows, range) and len(rows) >= SCAN_FROM and self.flat:
             left = scan(self.shards, rows, shapes[:, 0], out)
+            if not len(left):
+                return
             positions, rows, shapes = left.tolist(), left + rows.start, shapes[left]
         numbers = rows if isinstance(rows, range) else rows.tolist()
         self._read_each(positions, numbers, list(map(tuple, shapes.tolist())), out)

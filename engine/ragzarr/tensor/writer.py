@@ -242,13 +242,9 @@ class Writer:
 
     def _ragged_from(self, rows: int) -> Iterator[ShardKey]:
         base = self._base
-        assert base.sizes is not None
-        size, sidecar = base.meta.layout.shard_rows, base.sizes.shards.meta
-        # Only where the sidecar has shards can there be samples, so blank rows cost nothing.
-        spans = np.array((sidecar.stored or Ranges()).to_json()) * sidecar.layout.shard_rows
-        for start, stop in Ranges(spans).within(rows, base.base_rows).to_json():
-            for number in range(start // size, -(-stop // size)):
-                yield from ((number, *place) for place in self._committed_tiles(number))
+        cut = base.committed_rows().within(rows, base.base_rows)
+        for number in cut.groups(base.meta.layout.shard_rows):
+            yield from ((number, *place) for place in self._committed_tiles(number))
 
     def staged_meta(self) -> TensorMeta:
         """The metadata to commit, once every edit is staged."""
