@@ -18,7 +18,8 @@ HEAVY_TESTS = ["tests/distributed", "tests/frameworks"]
 
 
 def install(session, extras, *groups):
-    session.install("-q", "-e", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups))
+    packages = nox.project.dependency_groups(PROJECT, *groups)
+    session.install("-q", "--no-compile", "-e", f".[{extras}]", *packages)
 
 
 @nox.session
@@ -48,7 +49,7 @@ def tests(session):
 @nox.session
 def frameworks(session):
     """PyTorch, Dask, Ray, Hugging Face datasets and TFDS. RAGZARR_TORCH picks torch's build."""
-    session.install("-q", os.environ.get("RAGZARR_TORCH", "torch"))
+    session.install("-q", "--no-compile", os.environ.get("RAGZARR_TORCH", "torch"))
     install(session, f"{LIGHT},{HEAVY}", "test", "frameworks")
     session.run("pytest", "-q", *(session.posargs or HEAVY_TESTS))
 
@@ -65,14 +66,14 @@ def package(session):
             sources.append(f"git+{root.as_uri()}")
         for source in sources:
             session.run("pip", "uninstall", "-q", "-y", "ragzarr", silent=True)
-            session.install("-q", str(source))
+            session.install("-q", "--no-compile", str(source))
             session.run("ragzarr", "demo")
 
 
 @nox.session
 def bench(session):
     """`nox -s bench -- NAME [ARGUMENT ...]` runs one benchmark; see docs/performance.md."""
-    install(session, f"{LIGHT},dask", "bench")
+    install(session, f"{LIGHT},dask,ray", "bench", "frameworks")
     chosen = [session.posargs] if session.posargs else [["local"], ["memory"], ["buckets"]]
     for name, *arguments in chosen:
         session.run("python", "-m", f"benchmarks.{name}", *arguments)

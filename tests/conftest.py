@@ -1,4 +1,3 @@
-import os
 import uuid
 
 import numpy as np
@@ -39,7 +38,7 @@ def moto_options():
 @pytest.fixture(scope="session")
 def minio_options():
     if not servers.MINIO:
-        (pytest.fail if os.environ.get("RAGZARR_REQUIRE_MINIO") else pytest.skip)(servers.NO_MINIO)
+        pytest.skip(servers.NO_MINIO)
     with servers.minio() as options:
         yield options
 

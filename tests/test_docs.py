@@ -8,7 +8,7 @@ from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS = {"loader.md": ["torch"], "parallel.md": ["dask", "ray"]}
+ELSEWHERE = ["loader.md", "parallel.md"]  # run with the frameworks that they need
 
 
 def run_page(path):
@@ -20,7 +20,7 @@ def run_page(path):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "```python" in page.read_text() and page.name not in NEEDS],
+    [page for page in PAGES if "```python" in page.read_text() and page.name not in ELSEWHERE],
     ids=lambda page: page.name,
 )
 def test_examples(page, tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ def fail_each_call(new_place, kind, scenario, modes, *, only=None):
 
 
 # The handle of a process that died was, of course, dropped with its writes pending.
-pytestmark = pytest.mark.filterwarnings("ignore:.*never committed")
+pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("ignore:.*never committed")]
 
 
 @pytest.mark.parametrize("dies", [False, True])

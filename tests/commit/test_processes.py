@@ -10,6 +10,8 @@ from tests.commit import workers
 from tests.commit.scenarios import check_next_writer
 from tests.commit.workers import SCHEMA, context, row, whole
 
+pytestmark = pytest.mark.exhaustive
+
 
 def test_a_writer_killed_at_100_random_moments(local):
     with local.create(SCHEMA) as ds:

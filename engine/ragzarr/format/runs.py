@@ -5,7 +5,9 @@ These are shortcuts for `ChunkCodec`: they write the same bytes and read the sam
 
 import functools
 import math
+import operator
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +17,22 @@ from ragzarr.format.chunks import PROBE_FROM, ChunkCodec
 from ragzarr.format.frames import FIRST_BYTE
 from ragzarr.format.types import Array, Ints, overlapping
 
-_FILLERS = np.array([bytes(4 + gap) for gap in range(8)], object)
+_head_of, _tail_of = operator.itemgetter(0), operator.itemgetter(1)
 _BUT_LAST_FLAG = 0xFF_FFFE_FFFF  # bytes 8 to 12 of a frame
 
 
 class _Ends(dict[int, tuple[bytes, bytes]]):
-    """`frames.flat_ends` by the number of real bytes, for one size of chunk."""
+    """`frames.flat_ends` by the number of real bytes, then room for the checksum and the gap."""
 
-    def __init__(self, padded: int) -> None:
-        self._padded = padded
+    def __init__(self, padded: int, alignment: int) -> None:
+        self._padded, self._alignment = padded, alignment
 
     def __missing__(self, real: int) -> tuple[bytes, bytes]:
         if len(self) >= 2**14:
             self.clear()
-        ends = self[real] = frames.flat_ends(real, self._padded)
+        head, tail = frames.flat_ends(real, self._padded)
+        gap = -(frames.flat_size(real, self._padded) + 4) % self._alignment
+        ends = self[real] = head, tail + bytes(4 + gap)
         return ends
 
 
@@ -44,19 +48,21 @@ def encode_run(
     codec: ChunkCodec, parts: Iterable[Array], sizes: Ints
 ) -> tuple[bytearray, Ints, Ints]:
     """Stored chunks end to end, with gaps that keep their alignment; their offsets; lengths."""
-    count = len(sizes)
-    ends = map(_ends(codec.padded).__getitem__, sizes.tolist())
-    # real.join((head, tail)) is head + real + tail, in one call.
-    made = list(map(bytes.join, map(np.ndarray.tobytes, parts), ends))
+    ends = list(map(_ends(codec.padded, codec.alignment).__getitem__, sizes.tolist()))
+    pieces: list[Any] = [b""] * (3 * len(ends))
+    pieces[::3], pieces[1::3], pieces[2::3] = map(_head_of, ends), parts, map(_tail_of, ends)
+    try:
+        run = bytearray().join(pieces)
+    except TypeError:  # some part is not contiguous
+        pieces[1::3] = map(np.ndarray.tobytes, pieces[1::3])
+        run = bytearray().join(pieces)
     lengths = frames.flat_size(sizes, codec.padded) + 4
-    gaps = -lengths % codec.alignment
-    pieces = [b""] * (2 * count)
-    pieces[::2] = made
-    pieces[1::2] = _FILLERS[gaps].tolist()
-    run = bytearray().join(pieces)
-    stops = np.cumsum(lengths + gaps) - gaps
-    overlapping(run, "<u4")[stops - 4] = np.fromiter(map(crc32c, made), np.uint32, count)
-    return run, stops - lengths, lengths
+    steps = lengths + -lengths % codec.alignment
+    starts = np.cumsum(steps) - steps
+    view, sealed = memoryview(run), starts + lengths - 4
+    checksums = [crc32c(view[a:b]) for a, b in zip(starts.tolist(), sealed.tolist(), strict=False)]
+    overlapping(run, "<u4")[sealed] = np.fromiter(checksums, np.uint32, len(ends))
+    return run, starts, lengths
 
 
 def view_run(
