@@ -16,7 +16,7 @@ from benchmarks.timing import race, report
 from tests.support.data import ABSENT, DATA
 
 WORKERS = 2
-PHOTOS = 800
+PHOTOS = 400
 
 
 @contextlib.contextmanager
@@ -41,7 +41,7 @@ def cluster(scheduler):
 
 
 def speedup(folder, schedulers=("processes", "dask", "ray")):
-    """Decode and resize photos. A job's time is its whole `store`, less that of a tiny job."""
+    """Decode and resize photos. A job's time is its whole `store`, less any start-up."""
     found = sorted(map(str, (DATA / "coco" / "images").glob("*.jpg")))
     if not found:
         print(ABSENT)
@@ -85,8 +85,8 @@ def dask(folder):
     for where in "threads", "dask":
         with cluster(where):
             for shape, dtype, rows in [
-                ((4000, 224, 224, 3), "uint8", 250),
-                ((1_000_000, 128), "float32", 62_500),
+                ((2000, 224, 224, 3), "uint8", 250),
+                ((500_000, 128), "float32", 62_500),
             ]:
                 chunks = da.core.normalize_chunks((rows, *shape[1:]), shape)
                 array = da.map_blocks(noise, dtype, chunks=chunks, dtype=dtype)

@@ -259,6 +259,9 @@ def test_resuming_a_finished_job_adds_nothing_but_another_job_runs(local):
     for source in [1, 2], [1, 2], [3, 4], [1, 2], [1, 2, 5]:
         ds = numbers(source).store(local.url, mode="append", resume=True)
     assert ds["n", :].tolist() == [1, 2, 3, 4, 1, 2, 5]
+    assert numbers(iter([3, 4])).store(local.url, mode="append", resume=True).version == ds.version
+    with pytest.raises(ArgumentError, match="has more"):  # its length shows only now
+        numbers(iter([3, 4, 9])).store(local.url, mode="append", resume=True)
 
 
 def test_resuming_with_another_source_or_after_a_cut_is_refused(local):

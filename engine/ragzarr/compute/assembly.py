@@ -99,9 +99,8 @@ def _lay_out(transaction: Transaction, name: str, stretches: list[_Stretch]) -> 
     meta = writer.column.meta
     # A piece changes its tile only for a sample that the usual one would scatter.
     tiles = {each.part.meta.layout.tile for each in stretches if each.part.meta.settled}
-    if tiles - {meta.layout.tile} and (
-        layout := better_layout(meta.spec, meta.layout, bounds, bound)
-    ):
+    outgrown = tiles - {meta.layout.tile}
+    if outgrown and (layout := better_layout(meta.spec, meta.layout, bounds, bound)):
         meta = replace(meta, id=keys.new_id(), layout=layout, stored={})
         start, stop, length = stretches[0].start, stretches[-1].stop, writer.column.base_rows
         old = Part(before, 0, length, None)

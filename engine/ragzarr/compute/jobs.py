@@ -106,29 +106,31 @@ class Job:
         if not self.resume and not self.commit_every:
             return None, False
         # Adding tensors to the source changes its rows, and appending to it changes its length.
-        names = [self.mode, [] if own else source.peek()]
+        first = [self.mode, [] if own else source.peek()]
         job = digest([(step.name, step.kwargs) for step in self.steps])
-        mark = Checkpoint(0, source.length, digest(names), job)
-        if not self.resume:
-            return mark, False
+        mark = Checkpoint(0, source.length, digest(first), job)
+        return self._resume(source, mark, own) if self.resume else (mark, False)
+
+    def _resume(self, source: Source, mark: Checkpoint, own: bool) -> tuple[Checkpoint, bool]:
         try:
             latest = Snapshot.latest(self.storage).manifest
         except NotFoundError:
             return mark, False
         found = last_checkpoint(self.storage, latest, replace(mark, total=None) if own else mark)
         if found is None:  # a driver that was killed early leaves an empty dataset
-            return mark, self.mode == "create" and latest.version == 1 and not latest.length
-        if found.finished:
-            return found, True
+            empty = latest.version == 1 and not latest.length
+            return mark, empty and self.mode == "create" and not self.overwrite
         if own:
             source.length = found.total
         source.skip(found.done)
-        if source.position < found.done:
+        short = source.position < found.done
+        if short or (found.finished and not source.exhausted):
             raise ArgumentError(
                 f"The job in {self.storage.url} stopped after {found.done} items, but this source "
-                f"has only {source.position}. Give the same items in the same order."
+                f"has {f'only {source.position}' if short else 'more'}. Give the same items in the "
+                "same order, or leave out resume=True."
             )
-        return replace(mark, done=found.done, total=source.length), True
+        return found if found.finished else replace(mark, total=source.length), True
 
     def _drive(
         self,

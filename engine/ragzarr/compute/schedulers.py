@@ -153,6 +153,11 @@ class _Remote(_Pool):
             'Use a shared disk or a bucket, or scheduler="threads".'
         )
 
+    def _take_share(self, capacity: int) -> None:
+        """Narrow the window only on a larger cluster: workers then idle behind a slow task."""
+        if not 0 < capacity <= self.workers:
+            self.window = self.workers
+
     def _shares(self, path: str, writable: bool) -> bool:
         while not (os.path.isdir(path) if writable else os.path.exists(path)):
             path = os.path.dirname(path)
@@ -231,9 +236,10 @@ class _Dask(_Remote):
         except ValueError:
             self._client, ours = self._start(workers or cpu_count(), stack), True
         # An adaptive cluster has no workers until it is given tasks.
-        super().__init__("dask", workers or sum(self._client.nthreads().values()) or 1)
+        capacity = sum(self._client.nthreads().values())
+        super().__init__("dask", workers or capacity or 1)
         if workers and not ours:
-            self.window = workers  # the cluster would run all that it is given
+            self._take_share(capacity)
 
     def _start(self, workers: int, stack: contextlib.ExitStack) -> Any:
         cluster = self._dask.LocalCluster(
@@ -280,9 +286,10 @@ class _Ray(_Remote):
         elif not ray.is_initialized():
             stack.callback(ray.shutdown)
             ray.init()
-        super().__init__("ray", workers or int(ray.cluster_resources().get("CPU", 0)) or 1)
+        capacity = int(ray.cluster_resources().get("CPU", 0))
+        super().__init__("ray", workers or capacity or 1)
         if workers and not ours:
-            self.window = workers  # the cluster would run all that it is given
+            self._take_share(capacity)
         self._task = ray.remote(max_retries=ATTEMPTS - 1)(_call)
 
     def _start(self, workers: int, stack: contextlib.ExitStack) -> None:
