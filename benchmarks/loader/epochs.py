@@ -7,6 +7,7 @@ import shutil
 import signal
 import statistics
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -70,8 +71,13 @@ def _apart(measure, rival, url, options, settings):
     context = multiprocessing.get_context("fork")
     answers, answer = context.Pipe(duplex=False)
 
+    def end_with_parent():
+        multiprocessing.parent_process().join()
+        os.killpg(os.getpid(), signal.SIGKILL)
+
     def child(scratch):
         os.setpgid(0, 0)
+        threading.Thread(target=end_with_parent, daemon=True).start()
         tempfile.tempdir = scratch
         with rival.open(url, options, **settings) as epoch:
             answer.send(measure(epoch))

@@ -17,7 +17,6 @@ import numpy as np
 import ragzarr as rz
 
 os.environ.update(
-    AWS_ALLOW_HTTP="true",
     LITDATA_DISABLE_VERSION_CHECK="1",
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
@@ -151,8 +150,11 @@ class LitData(_Peer):
     @contextlib.contextmanager
     def open(self, url, options, workers, batch_decode):
         import litdata
+        from litdata.streaming import downloader
         from torch.utils.data import DataLoader
 
+        # Its fast S3 client has no public switch for a plain-HTTP endpoint such as ours.
+        downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
             remote = {"cache_dir": cache, "storage_options": options, "max_pre_download": 4}
             dataset = litdata.StreamingDataset(

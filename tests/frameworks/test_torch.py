@@ -12,6 +12,7 @@ import pytest
 import ragzarr as rz
 from ragzarr.errors import ArgumentError
 from tests.loader.common import checked_rows, columns, flat, numbered, rows_of
+from tests.test_docs import ROOT, run_page
 
 torch = pytest.importorskip("torch")
 
@@ -31,6 +32,11 @@ def fails(batches, kind, message):
         list(batches)
     # Left to the garbage collector, torch takes 5 seconds to end each worker.
     traceback.clear_frames(caught.tb)
+
+
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_page(ROOT / "docs" / "loader.md")
 
 
 def test_a_dataset_and_a_view_work_in_a_dataloader_as_they_are(local):
