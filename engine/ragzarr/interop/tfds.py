@@ -45,7 +45,7 @@ def from_tfds(
     except (ValueError, KeyError, AssertionError) as error:
         raise ArgumentError(f"{builder.name} cannot give the split {split!r}: {error}") from error
     rows = range(len(examples))[:num]
-    _admit_unlabelled(examples, schema, rows)
+    _refine(examples, schema, rows)
     return Source(
         f"{builder.name} ({split})",
         schema,
@@ -111,7 +111,7 @@ def _leaf(kinds: Any, feature: Any) -> Any:
         return Text()
     if isinstance(feature, kinds.Image):
         plain = np.dtype(feature.np_dtype) != np.uint8
-        encoding = None if plain else feature.encoding_format or "jpeg"
+        encoding = None if plain else "png"
         return Image(feature.shape, feature.np_dtype, encoding=encoding)
     if isinstance(feature, kinds.BBoxFeature):
         given = getattr(getattr(feature, "bbox_format", None), "name", "REL_YXYX")
@@ -143,14 +143,20 @@ def _kept_encoded(tfds: Any, feature: Any, schema: dict[str, Any], name: str) ->
     return tfds.decode.SkipDecoding() if getattr(schema.get(name), "encoding", None) else None
 
 
-def _admit_unlabelled(examples: Any, schema: dict[str, Any], rows: range) -> None:
-    """TFDS gives -1 for no label, as a rule in a whole split, so a few examples tell."""
-    labels = [name for name, declared in schema.items() if isinstance(declared, ClassLabel)]
-    for row in rows[:: max(len(rows) // _SAMPLED_ROWS, 1)] if labels else ():
+def _refine(examples: Any, schema: dict[str, Any], rows: range) -> None:
+    """Features tell neither of unlabelled splits nor which format images really have."""
+    names = [
+        name
+        for name, declared in schema.items()
+        if isinstance(declared, ClassLabel) or getattr(declared, "encoding", None)
+    ]
+    for row in rows[:: max(len(rows) // _SAMPLED_ROWS, 1)] if names else ():
         with contextlib.suppress(SourceError):  # it fails again in its turn
-            for name, value in _read(examples, schema, row, labels)[0].items():
+            for name, value in _read(examples, schema, row, names)[0].items():
                 if value is None:
                     schema[name] = schema[name].replace(optional=True)
+                elif isinstance(value, bytes) and value.startswith(b"\xff\xd8"):
+                    schema[name] = schema[name].replace(encoding="jpeg")
 
 
 def _read(examples: Any, schema: dict[str, Any], row: int, names: list[str]) -> list[Any]:
