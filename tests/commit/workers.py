@@ -11,7 +11,7 @@ SCHEMA = {"x": rz.Tensor((None,), "int64", shard_rows=16), "id": "int64"}
 
 # A clean parent with ragzarr already imported, so that a child starts in milliseconds.
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload([__name__])
+context.set_forkserver_preload([__name__, "tests.support.places", "pytest"])
 
 
 def sample(number):

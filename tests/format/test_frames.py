@@ -82,9 +82,9 @@ def test_a_chunk_equals_the_general_path(case, compression, content):
 
 @given(
     st.lists(st.integers(1, 9), min_size=1, max_size=30),
-    st.sampled_from([(), (1,), (3,), (2, 5)]),
+    st.sampled_from([(), (1,), (3,), (2, 5), (300,)]),
     st.sampled_from(DTYPES),
-    st.sampled_from([9, 10, 40_000]),
+    st.sampled_from([9, 10, 20_000]),
     st.randoms(),
 )
 def test_a_run_equals_its_chunks_one_by_one(heights, inner, dtype, edge, random):

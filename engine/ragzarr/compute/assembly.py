@@ -182,7 +182,6 @@ def _adopt_ready(
 def _adopt(transaction: Transaction, name: str, kind: str, staged: dict[ShardKey, str]) -> None:
     array = transaction.writers[name].editors[kind].array
     array.staged.update(staged)
-    transaction.columns[name].picker = None
     transaction.staging.keys.update(itertools.starmap(array.staged_key, staged.items()))
 
 

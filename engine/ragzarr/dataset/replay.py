@@ -94,7 +94,6 @@ def _adopt(old: Writer, new: Writer, news: News, below: int | None) -> None:
             if not moves and key[0] not in touched and key[0] not in unfinished:
                 target.array.staged[key] = tag
                 target.frozen.add(key[0])
-                new.column.picker = None
 
 
 def _conflict(old: Transaction, clash: str) -> ConflictError:

@@ -5,7 +5,6 @@ These are shortcuts for `ChunkCodec`: they write the same bytes and read the sam
 
 import functools
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,24 +14,23 @@ from ragzarr.format import frames
 from ragzarr.format.checksum import crc32c
 from ragzarr.format.chunks import PROBE_FROM, ChunkCodec
 from ragzarr.format.frames import FIRST_BYTE
-from ragzarr.format.types import Array, Ints, overlapping
+from ragzarr.format.types import Array, Buffer, Ints, overlapping
 
-_head_of, _tail_of = operator.itemgetter(0), operator.itemgetter(1)
+_COPY_BELOW = 512  # bytes; so small a part is quicker to copy twice than to take a view of
+_FILLERS = np.array([bytes(4 + gap) for gap in range(8)], object)  # a checksum's place, and a gap
 _BUT_LAST_FLAG = 0xFF_FFFE_FFFF  # bytes 8 to 12 of a frame
 
 
 class _Ends(dict[int, tuple[bytes, bytes]]):
-    """`frames.flat_ends` by the number of real bytes, then room for the checksum and the gap."""
+    """`frames.flat_ends` by the number of real bytes, for one size of chunk."""
 
-    def __init__(self, padded: int, alignment: int) -> None:
-        self._padded, self._alignment = padded, alignment
+    def __init__(self, padded: int) -> None:
+        self._padded = padded
 
     def __missing__(self, real: int) -> tuple[bytes, bytes]:
         if len(self) >= 2**14:
             self.clear()
-        head, tail = frames.flat_ends(real, self._padded)
-        gap = -(frames.flat_size(real, self._padded) + 4) % self._alignment
-        ends = self[real] = head, tail + bytes(4 + gap)
+        ends = self[real] = frames.flat_ends(real, self._padded)
         return ends
 
 
@@ -48,21 +46,31 @@ def encode_run(
     codec: ChunkCodec, parts: Iterable[Array], sizes: Ints
 ) -> tuple[bytearray, Ints, Ints]:
     """Stored chunks end to end, with gaps that keep their alignment; their offsets; lengths."""
-    ends = list(map(_ends(codec.padded, codec.alignment).__getitem__, sizes.tolist()))
-    pieces: list[Any] = [b""] * (3 * len(ends))
-    pieces[::3], pieces[1::3], pieces[2::3] = map(_head_of, ends), parts, map(_tail_of, ends)
-    try:
-        run = bytearray().join(pieces)
-    except TypeError:  # some part is not contiguous
-        pieces[1::3] = map(np.ndarray.tobytes, pieces[1::3])
-        run = bytearray().join(pieces)
     lengths = frames.flat_size(sizes, codec.padded) + 4
-    steps = lengths + -lengths % codec.alignment
-    starts = np.cumsum(steps) - steps
-    view, sealed = memoryview(run), starts + lengths - 4
-    checksums = [crc32c(view[a:b]) for a, b in zip(starts.tolist(), sealed.tolist(), strict=False)]
-    overlapping(run, "<u4")[sealed] = np.fromiter(checksums, np.uint32, len(ends))
+    gaps = -lengths % codec.alignment
+    starts = np.cumsum(lengths + gaps) - lengths - gaps
+    sealed = starts + lengths - 4
+    ends = map(_ends(codec.padded).__getitem__, sizes.tolist())
+    fillers = _FILLERS[gaps].tolist()
+    made: Iterable[Buffer]
+    if sizes.mean() < _COPY_BELOW:
+        # real.join((head, tail)) is head + real + tail, in one call.
+        made = list(map(bytes.join, map(np.ndarray.tobytes, parts), ends))
+        run = _interleaved(made, fillers)
+    else:
+        heads, tails = zip(*ends, strict=False)
+        run = _interleaved(heads, map(np.ascontiguousarray, parts), tails, fillers)
+        view = memoryview(run)
+        made = (view[a:b] for a, b in zip(starts.tolist(), sealed.tolist(), strict=False))
+    overlapping(run, "<u4")[sealed] = np.fromiter(map(crc32c, made), np.uint32, len(sizes))
     return run, starts, lengths
+
+
+def _interleaved(*columns: Any) -> bytearray:
+    pieces: list[Any] = [b""] * (len(columns) * len(columns[-1]))
+    for at, column in enumerate(columns):
+        pieces[at :: len(columns)] = column
+    return bytearray().join(pieces)
 
 
 def view_run(

@@ -31,7 +31,7 @@ class Column:
         self.sizes = DenseArray(arrays[keys.SHAPES]) if meta.spec.ragged else None
         self.flags = DenseArray(arrays[keys.PRESENT]) if meta.spec.optional else None
         self._blank = meta.spec.blank_shape
-        self.picker = None  # a writer drops it with its first change
+        self.picker = None
         local = not workspace.snapshot.storage.remote
         if local and self.sizes and isinstance(self.data, TiledArray) and self.data.flat:
             self.picker = Picker(self.data, self.sizes, meta.bound[0])

@@ -19,7 +19,7 @@ _FIRST = LEAD + frames.FIRST_BYTE
 
 
 class Picker:
-    """A shortcut for a tensor with no pending writes, whose first axis alone is ragged."""
+    """A shortcut for a tensor whose first axis alone is ragged."""
 
     def __init__(self, data: TiledArray, sizes: DenseArray, most: int) -> None:
         self._data, self._sizes = data, sizes
@@ -30,6 +30,11 @@ class Picker:
         self._shards: dict[int, Shard] = {}
         # First axis -> (the shape, how a small stored frame of that shape starts).
         self._forms: dict[int, tuple[Shape, bytes]] = {}
+
+    def __bool__(self) -> bool:
+        """Whether it applies. Once a transaction has changed a value, it never does again."""
+        data, sizes = self._data.shards, self._sizes.shards
+        return not (data.edits or data.staged or sizes.edits or sizes.staged)
 
     def take(self, rows: Iterable[int]) -> tuple[list[Any], list[int]]:
         """The samples, and the positions that are left for the general path."""

@@ -114,7 +114,6 @@ class Writer:
         batch = batch._replace(shapes=np.asfortranarray(batch.shapes))
         self.make_room(batch.shapes)
         column, editors = self.column, self.editors
-        column.picker = None
         if isinstance(column.data, DenseArray):
             changes = [column.data.prepare(editors[keys.DATA], rows, self._stacked(batch))]
         else:
@@ -173,7 +172,6 @@ class Writer:
     def write_regions(self, rows: Rows, index: tuple[Any, ...], values: list[Any]) -> Change:
         """`sample[index] = value` for each row. Only the tiles that this touches are rewritten."""
         column = self.column
-        column.picker = None
         numbers = row_array(rows).tolist()
         last = sorted({row: at for at, row in enumerate(numbers)}.values())
         shapes, present = column.shapes(rows).tolist(), column.present(rows)
@@ -222,7 +220,6 @@ class Writer:
     def cut(self, rows: int) -> Change:
         """Blank every row from `rows` on."""
         column = self.column
-        column.picker = None
         dense = {keys.DATA: column.data, keys.SHAPES: column.sizes, keys.PRESENT: column.flags}
         changes = [
             array.prepare_cut(self.editors[kind], rows)
