@@ -8,7 +8,7 @@ from pathlib import Path
 import nox
 
 nox.options.sessions = ["lint", "types", "tests"]
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv|venv"
 nox.options.reuse_existing_virtualenvs = True
 
 PROJECT = nox.project.load_toml("pyproject.toml")
@@ -16,10 +16,20 @@ LIGHT = "s3,gcs,http,hdf5,image,audio,arrow,hub"
 HEAVY = "dask,ray,huggingface,tfds"
 HEAVY_TESTS = ["tests/distributed", "tests/frameworks"]
 
+# uv finds local wheels, such as a CPU build of torch, and trusts certificates as pip does.
+for ours, pips in (("UV_FIND_LINKS", "PIP_FIND_LINKS"), ("SSL_CERT_FILE", "PIP_CERT")):
+    if pips in os.environ:
+        os.environ.setdefault(ours, os.environ[pips])
+
 
 def install(session, extras, *groups):
+    session.install("-q", "-e", f".[{extras}]")
     packages = nox.project.dependency_groups(PROJECT, *groups)
-    session.install("-q", "--no-compile", "-e", f".[{extras}]", *packages)
+    if "test" in groups:
+        # s3fs pins botocore, and pip gives up before it finds the boto3 of moto's that matches.
+        script = "import botocore; print(botocore.__version__)"
+        packages += (f"boto3=={session.run('python', '-c', script, silent=True).strip()}",)
+    session.install("-q", *packages)
 
 
 @nox.session
@@ -49,7 +59,7 @@ def tests(session):
 @nox.session
 def frameworks(session):
     """PyTorch, Dask, Ray, Hugging Face datasets and TFDS. RAGZARR_TORCH picks torch's build."""
-    session.install("-q", "--no-compile", os.environ.get("RAGZARR_TORCH", "torch"))
+    session.install("-q", os.environ.get("RAGZARR_TORCH", "torch"))
     install(session, f"{LIGHT},{HEAVY}", "test", "frameworks")
     session.run("pytest", "-q", *(session.posargs or HEAVY_TESTS))
 
@@ -58,16 +68,18 @@ def frameworks(session):
 def package(session):
     """A wheel, and the last commit by git URL, each install and run outside the checkout."""
     root = Path.cwd()
-    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
-        session.run("pip", "wheel", "-q", "--no-deps", root)
-        (wheel,) = Path(folder).glob("*.whl")
-        sources = [wheel]
+    with tempfile.TemporaryDirectory() as folder:
+        session.install("-q", *PROJECT["build-system"]["requires"])
+        session.run("hatchling", "build", "-t", "wheel", "-d", folder, silent=True)
+        sources = [str(wheel) for wheel in Path(folder).glob("*.whl")]
+        session.install("-q", *sources)
         if shutil.which("git") and (root / ".git").exists():
             sources.append(f"git+{root.as_uri()}")
-        for source in sources:
-            session.run("pip", "uninstall", "-q", "-y", "ragzarr", silent=True)
-            session.install("-q", "--no-compile", str(source))
-            session.run("ragzarr", "demo")
+        for number, source in enumerate(sources):
+            with session.chdir(folder):
+                session.install("-q", "--force-reinstall", "--no-deps", source)
+                session.run("ragzarr", "demo", f"demo{number}")
+                session.run("ragzarr", "preview", f"demo{number}", "-o", f"{number}.html")
 
 
 @nox.session

@@ -1,20 +1,20 @@
 """ragzarr blocks: split, merge, rechunk and verify large dense arrays."""
 
-import contextlib
-import json
 import re
-import signal
-import sys
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from ragzarr.blocks import Plan, jobs
 from ragzarr.blocks.compare import Verification
+from ragzarr.cli.options import (
+    fsspec_option,
+    progress_option,
+    storage_option,
+    tidy_on_sigterm,
+    together,
+)
 from ragzarr.compute.schedulers import SCHEDULERS
-
-Command = Callable[..., None]
 
 
 def _shape(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
@@ -27,25 +27,7 @@ def _shape(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
-def _json(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    with contextlib.suppress(ValueError):
-        if isinstance(options := json.loads(text), dict):
-            return options
-    raise click.BadParameter('expected a JSON object such as {"anon": true}')
-
-
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
-
-
-_common = _options(
+_common = together(
     click.option(
         "--max-mem",
         default=jobs.MAX_MEM,
@@ -56,15 +38,10 @@ _common = _options(
     click.option("--dry-run", is_flag=True, help="Check the arrays, print the plan and stop."),
     click.option("--workers", type=click.IntRange(min=1), help="[default: one for each CPU]"),
     click.option("--temp-dir", metavar="DIR", help="Where a temporary array goes, if needed."),
-    click.option("--storage-options", metavar="JSON", callback=_json, help="Options for fsspec."),
-    click.option(
-        "--progress/--no-progress",
-        default=None,
-        callback=lambda ctx, param, value: sys.stderr.isatty() if value is None else value,
-        help="Show a progress bar.  [default: on a terminal]",
-    ),
+    storage_option,
+    progress_option,
 )
-_writing = _options(
+_writing = together(
     click.option("--overwrite", is_flag=True, help="Replace the target if it exists."),
     click.option(
         "--scheduler", type=click.Choice(SCHEDULERS), default="threads", show_default=True
@@ -82,20 +59,6 @@ _compression = click.option(
 _SHAPE: dict[str, Any] = {"metavar": "SHAPE", "callback": _shape}
 
 
-@contextlib.contextmanager
-def _tidy_on_sigterm() -> Iterator[None]:
-    """Let `kill`, and a batch system's time limit, remove a job's files as Ctrl-C does."""
-    try:
-        before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    except ValueError:  # not the main thread
-        before = None
-    try:
-        yield
-    finally:
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
-
-
 @click.group()
 @click.pass_context
 def blocks(ctx: click.Context) -> None:
@@ -104,7 +67,7 @@ def blocks(ctx: click.Context) -> None:
     An array is an HDF5 dataset (file.h5:/data), a .npy file, a Zarr array at any URL, or a folder
     of blocks. A shape is written 64,64,-1, where -1 is a whole axis; one number serves all axes.
     """
-    ctx.with_resource(_tidy_on_sigterm())
+    ctx.with_resource(tidy_on_sigterm())
 
 
 @blocks.command()
@@ -140,9 +103,7 @@ def merge(**options: Any) -> None:
 )
 @_compression
 @_writing
-@click.option(
-    "--target-options", metavar="JSON", callback=_json, help="For a target in another store."
-)
+@fsspec_option("--target-option", "Like --storage-option, for a target in another store.")
 def rechunk(**options: Any) -> None:
     """Copy SOURCE to TARGET with another block or chunk shape."""
     click.echo(jobs.rechunk(**options))

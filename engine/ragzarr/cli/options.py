@@ -41,6 +41,17 @@ def _parse_options(
     return options or None
 
 
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in this order."""
+
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
 def fsspec_option(flag: str, help: str) -> Callable[[F], F]:
     """`--NAME-option KEY=VALUE`, repeatable. The command gets `NAME_options`, a dict or None."""
     return click.option(

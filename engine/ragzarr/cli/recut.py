@@ -6,7 +6,13 @@ from typing import Any
 
 import click
 
-from ragzarr.cli.options import fsspec_option, progress_option, storage_option, tidy_on_sigterm
+from ragzarr.cli.options import (
+    fsspec_option,
+    progress_option,
+    storage_option,
+    tidy_on_sigterm,
+    together,
+)
 from ragzarr.compute.recut import Plan, commands
 from ragzarr.dataset import lifecycle
 from ragzarr.format.chunks import COMPRESSIONS
@@ -80,9 +86,7 @@ def _shared(command: Command) -> Command:
         fsspec_option("--target-option", "Like --storage-option, for a target in another store."),
         progress_option,
     ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return together(*options)(command)
 
 
 def _run(job: Callable[..., Any], *arguments: Any, **options: Any) -> None:

@@ -30,6 +30,7 @@ from ragzarr.errors import ArgumentError, WorkerError
 
 Scheduler = Literal["serial", "threads", "processes", "dask", "ray"]
 SCHEDULERS: tuple[str, ...] = get_args(Scheduler)
+_INLINE_BYTES = 2**18
 ATTEMPTS = 4  # the default of both Dask and Ray
 
 T = TypeVar("T")
@@ -255,8 +256,11 @@ class _Dask(_Remote):
         return stack.enter_context(self._dask.Client(cluster, set_as_default=False))
 
     def _share(self, function: Callable[..., Any]) -> Any:
+        data = _dumps(function)
+        if len(data) < _INLINE_BYTES:  # Dask would queue tasks on the worker that has their input
+            return data
         # A task, since scattered data would be lost with the worker that holds it.
-        return self._client.submit(bytes, _dumps(function), pure=False)
+        return self._client.submit(bytes, data, pure=False)
 
     def _submit(self, function: Any, item: Any) -> Any:
         return self._client.submit(_call, function, _dumps(item), pure=False)

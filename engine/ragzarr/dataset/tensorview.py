@@ -107,13 +107,13 @@ class TensorView:
         for rows in iteration_blocks(self._session, [self.name]):
             yield from each_sample(self[rows])
 
-    def padded(self, index: Any = ..., pad_value: Any = 0) -> tuple[Array, Ints]:
+    def padded(self, rows: Any = ..., pad_value: Any = 0) -> tuple[Array, Ints]:
         """The rows as one array, padded to the largest of them, and their true shapes."""
-        return self._session.read(reading.padded, self.name, index, pad_value)
+        return self._session.read(reading.padded, self.name, rows, pad_value)
 
-    def packed(self, index: Any = ...) -> tuple[Array, Ints]:
+    def packed(self, rows: Any = ...) -> tuple[Array, Ints]:
         """The rows raveled and laid end to end, and their true shapes."""
-        return self._session.read(reading.packed, self.name, index)
+        return self._session.read(reading.packed, self.name, rows)
 
     def grow(self, max_shape: Any) -> None:
         """Raise the bound on a sample's shape. None lifts it from an axis."""

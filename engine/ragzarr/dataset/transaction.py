@@ -1,6 +1,6 @@
 """A view with uncommitted changes, in a write buffer of bounded size."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ragzarr import _forking
@@ -53,7 +53,7 @@ class Transaction(View):
 
     def column(self, name: str) -> Column:
         if self.writer(name).queued:
-            self.drain([name])
+            self.drain()
         return self.columns[name]
 
     # Rows
@@ -69,20 +69,21 @@ class Transaction(View):
             self.length += 1
         self.torn = False
 
-    def drain(self, names: Iterable[str] | None = None) -> None:
-        """Move queued samples to the write buffer."""
-        for name in list(self.writers if names is None else names):
-            writer = self.writers[name]
-            if writer.queued:
-                rows, batch = writer.queue_as_batch()
-                change = self._fitting(name, batch.shapes).write(rows, batch)
-                self.apply([change, writer.queued.clear, writer.queued_rows.clear])
-        if names is None:
-            self._queued = 0
+    def drain(self) -> None:
+        """Move the queued samples to the write buffer."""
+        queues = {name: each.queue_as_batch() for name, each in self.writers.items() if each.queued}
+        if queues:
+            # A new layout stages shards, so that must not come between a change's two halves.
+            writers = [self._fitting(name, batch.shapes) for name, (_, batch) in queues.items()]
+            changes: list[Change] = []
+            for writer, queue in zip(writers, queues.values(), strict=True):
+                changes += (writer.write(*queue), writer.queued.clear, writer.queued_rows.clear)
+            self.apply(changes)
+        self._queued = 0
 
     def write(self, rows: Rows, batches: Mapping[str, Batch], length: int | None = None) -> None:
         """Write the same rows of several tensors, and set the length if they are new."""
-        self.drain(batches)
+        self.drain()
         writers = {name: self._fitting(name, batch.shapes) for name, batch in batches.items()}
         changes = [writers[name].write(rows, batch) for name, batch in batches.items()]
         self.apply([*changes, lambda: setattr(self, "length", length or self.length)])

@@ -192,9 +192,9 @@ class ViewTensor:
         for rows in self._view._blocks([self.name]):
             yield from each_sample(self[rows])
 
-    def padded(self, index: Any = ..., pad_value: Any = 0) -> tuple[Array, Ints]:
+    def padded(self, rows: Any = ..., pad_value: Any = 0) -> tuple[Array, Ints]:
         """The rows as one array, padded to the largest of them, and their true shapes."""
-        parts, shapes = self._collated(index, lambda tensor, rows: tensor.padded(rows, pad_value))
+        parts, shapes = self._collated(rows, lambda tensor, rows: tensor.padded(rows, pad_value))
         if len(parts) == 1:
             return parts[0][0], shapes
         largest = np.max([batch.shape[1:] for batch, _ in parts], axis=0).astype(int).tolist()
@@ -203,9 +203,9 @@ class ViewTensor:
             out[(at, *map(slice, batch.shape[1:]))] = batch
         return out, shapes
 
-    def packed(self, index: Any = ...) -> tuple[Array, Ints]:
+    def packed(self, rows: Any = ...) -> tuple[Array, Ints]:
         """The rows raveled and laid end to end, and their true shapes."""
-        parts, shapes = self._collated(index, lambda tensor, rows: tensor.packed(rows))
+        parts, shapes = self._collated(rows, lambda tensor, rows: tensor.packed(rows))
         if len(parts) == 1:
             return parts[0][0], shapes
         sizes = shapes.prod(axis=1)

@@ -24,4 +24,9 @@ def pad(samples: list[Array], shapes: Ints, fill: Array, least: tuple[int, ...])
 
 def pack(samples: list[Array], dtype: np.dtype[Any]) -> Array:
     """The samples raveled, end to end."""
-    return np.concatenate(samples, axis=None) if samples else np.empty(0, dtype)
+    if not samples:
+        return np.empty(0, dtype)
+    try:
+        return np.concatenate(samples).reshape(-1)  # several times quicker, where it applies
+    except ValueError:
+        return np.concatenate(samples, axis=None)

@@ -38,7 +38,6 @@ def pin(dataset: Dataset, cache: Cache) -> View:
         found.columns = {}
         for name, old in view.columns.items():
             new = found.columns[name] = Column(name, old.meta, found.workspace, old.base_rows)
-            new.picker = None
             for mine, theirs in (
                 (new.data, old.data),
                 (new.sizes, old.sizes),

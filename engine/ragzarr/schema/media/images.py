@@ -1,6 +1,7 @@
 """Image files, through Pillow, and through imagecodecs for colour of 16 bits a channel."""
 
 import io
+import logging
 import struct
 import sys
 from collections.abc import Iterator
@@ -132,6 +133,7 @@ class Picture:
                 "PNG or an RGB TIFF. Convert it, or give an array."
             )
         codecs = _extras.require("imagecodecs", "image")
+        logging.getLogger("imagecodecs").addFilter(_matters)
         pixels: Array = (codecs.tiff_decode if tags else codecs.png_decode)(self.data)
         pixels = np.moveaxis(pixels, 0, -1) if tags.get(_PLANAR) == 2 else pixels
         return pixels[..., : self.header.shape[2]]
@@ -281,3 +283,8 @@ def compress(pixels: Array, quality: int | None) -> bytes:
     else:
         image.save(out, "PNG", compress_level=3)
     return out.getvalue()
+
+
+def _matters(record: logging.LogRecord) -> bool:
+    """libpng warns of each interlaced file, and then decodes it rightly."""
+    return "Interlace handling should be turned on" not in record.getMessage()
