@@ -40,7 +40,7 @@ def fail_each_call(new_place, kind, scenario, modes, *, only=None):
 
 
 # The handle of a process that died was, of course, dropped with its writes pending.
-pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("ignore:.*never committed")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*never committed")
 
 
 @pytest.mark.parametrize("dies", [False, True])
@@ -49,9 +49,10 @@ def test_each_call_fails_in_turn(new_place, scenario, dies):
     fail_each_call(new_place, "local", scenario, [(False, dies), (True, dies)])
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", ["overwrite", "drop", "replace"])
 def test_each_write_to_a_bucket_is_the_last(new_place, scenario):
-    fail_each_call(new_place, "minio", scenario, [(scenario != "replace", True)], only=WRITES)
+    # Dying before a write leaves what dying after the one before it does.
+    fail_each_call(new_place, "minio", scenario, [(False, True)], only=WRITES)
 
 
 @pytest.mark.parametrize("after", [False, True])

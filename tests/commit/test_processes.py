@@ -10,20 +10,22 @@ from tests.commit import workers
 from tests.commit.scenarios import check_next_writer
 from tests.commit.workers import SCHEMA, context, row, whole
 
-pytestmark = pytest.mark.exhaustive
-
 
 def test_a_writer_killed_at_100_random_moments(local):
     with local.create(SCHEMA) as ds:
         ds.append(row(1))
     chance, length, unpublished = random.Random(0), 1, 0
-    for _ in range(100):
+    for kill in range(100):
         receive, send = context.Pipe(duplex=False)
         writer = context.Process(target=workers.write_for_ever, args=(local, send))
         writer.start()
         send.close()
         assert os.read(receive.fileno(), 1)
-        time.sleep(chance.random() * 0.06)
+        if kill % 2 == 0:  # let one commit through, which shows how long one takes just now
+            started = time.monotonic()
+            assert os.read(receive.fileno(), 1)
+            pace, length = time.monotonic() - started, length + 2
+        time.sleep(chance.random() * 1.5 * pace)
         writer.kill()
         writer.join()
         acknowledged = length + 2 * len(os.read(receive.fileno(), 10_000))
@@ -44,7 +46,7 @@ def run_all(place, target, shares, meanwhile):
             child.start()
         while any(child.is_alive() for child in children):
             meanwhile()
-            time.sleep(0.05)
+            time.sleep(0.3 if place.options else 0.05)
     finally:
         for child in children:
             child.kill()

@@ -174,7 +174,6 @@ def test_a_reader_at_each_step_of_a_commit(local, scenario):
     assert [key for key, _ in itertools.groupby(seen)] == [OLD, new]
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("scenario", ["overwrite", "drop"])
 def test_a_publisher_paused_at_each_step_damages_nothing(new_place, scenario):
     """On MinIO, which has no lock to hold, and enforces conditions."""

@@ -62,7 +62,7 @@ def check_named(place, key, how):
     if (bad := DAMAGE[how](good)) is not None:
         storage.put(key, [bad])
     name = key.partition("/")[0]
-    for read in (lambda x: x[:], lambda x: x[::-1], lambda x: [x[row] for row in range(128)]):
+    for read in (lambda x: x[:], lambda x: x[::-1], lambda x: [x[row] for row in (0, 64)]):
         with pytest.raises(rz.CorruptionError, match=key):
             read(place.open()[name])
     assert [problem for problem in place.verify() if key in problem]

@@ -23,7 +23,9 @@ def attempts(storage: Storage) -> Iterator[None]:
     for count in range(_ATTEMPTS):
         started = time.monotonic()
         yield
-        time.sleep(random.random() * min(count, 4) * min(time.monotonic() - started, 0.25))
+        # Writers that stay out of step waste less than ones that all rebuild after each commit.
+        tries = 2 ** min(count, 4) - 1
+        time.sleep(random.random() * tries * min(time.monotonic() - started, 0.25))
     raise ConflictError(
         f"Other writers of {storage.url} got in first {_ATTEMPTS} times in a row. "
         "Try again when they commit less often."
