@@ -16,6 +16,9 @@ LIGHT = "s3,gcs,http,hdf5,image,audio,arrow,hub"
 HEAVY = "dask,ray,huggingface,tfds"
 HEAVY_TESTS = ["tests/distributed", "tests/frameworks"]
 
+# uv compiles no bytecode, so without this each worker process would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # uv finds local wheels, such as a CPU build of torch, and trusts certificates as pip does.
 for ours, pips in (("UV_FIND_LINKS", "PIP_FIND_LINKS"), ("SSL_CERT_FILE", "PIP_CERT")):
     if pips in os.environ:
