@@ -27,7 +27,7 @@ _SCHEMA = """
         age INTEGER PRIMARY KEY, version BLOB, start INTEGER, stop INTEGER, crc INTEGER, data BLOB);
     CREATE INDEX IF NOT EXISTS by_place ON pieces (version, start, stop);
 """
-_OVERLAPPING = f"version = ?1 AND start > ?2 - {_PIECE} AND start < ?3 AND stop > ?2 ORDER BY start"
+_OVERLAPPING = "version = ? AND start > ? AND start < ? AND stop > ? ORDER BY start"
 
 # An SQLite connection must not cross a fork, so all are closed before one, and reopened on use.
 _lock = threading.RLock()
@@ -102,7 +102,7 @@ class DiskCache:
             query = f"SELECT age, start, crc, data FROM pieces WHERE {_OVERLAPPING}"
             name, reached, parts = _digest(version), start, []
             for age, at, crc, data in database.execute(
-                query, (name, start, start + length)
+                query, _around(name, start, start + length)
             ).fetchall():
                 if not isinstance(data, bytes) or crc != _checksum(name, at, data):
                     database.execute("DELETE FROM pieces WHERE age = ?", (age,))
@@ -120,7 +120,7 @@ class DiskCache:
         with self._forgiving(), self._connected() as database:
             database.execute("BEGIN IMMEDIATE")
             query = f"SELECT start, stop FROM pieces WHERE {_OVERLAPPING}"
-            held = database.execute(query, (name, start, stop)).fetchall()
+            held = database.execute(query, _around(name, start, stop)).fetchall()
             pieces, reached = [], start
             for low, high in [*held, (stop, stop)]:
                 for at in range(reached, low, _PIECE):
@@ -132,6 +132,11 @@ class DiskCache:
                 oldest = "DELETE FROM pieces WHERE age = (SELECT min(age) FROM pieces)"
                 if not database.execute(oldest).rowcount:
                     break
+
+
+def _around(name: bytes, start: int, stop: int) -> tuple[bytes, int, int, int]:
+    """The values for `_OVERLAPPING`. The lower bound keeps the search of the index short."""
+    return name, start - _PIECE, stop, start
 
 
 def _digest(version: str) -> bytes:
