@@ -1,5 +1,6 @@
 """One small adapter for each system. Every read gives a list of NumPy arrays in true shapes."""
 
+import asyncio
 import os
 
 import numpy as np
@@ -111,8 +112,13 @@ class PaddedZarr:
         return [padded[crop] for padded, crop in pairs]
 
     def take(self, rows):
-        pairs = zip(self.array.oindex[rows], rows, strict=True)
-        return [padded[self.crops[row]] for padded, row in pairs]
+        """All rows at once. `oindex` is tens of times slower than this on sharded arrays."""
+
+        async def read():
+            array = self.array.async_array
+            return await asyncio.gather(*(array.getitem((row, *self.crops[row])) for row in rows))
+
+        return asyncio.run(read())
 
     def one(self, row):
         return self.array[(row, *self.crops[row])]
