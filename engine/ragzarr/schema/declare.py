@@ -67,10 +67,6 @@ def tensors_of(declared: Mapping[str, Spec | Field]) -> dict[str, Spec]:
     return specs
 
 
-def parse_schema(schema: Any) -> dict[str, Spec]:
-    return tensors_of(parse_declarations(schema))
-
-
 def _parse_leaf(name: str, leaf: Any) -> Spec | Field:
     try:
         return parse_leaf(leaf)
