@@ -12,7 +12,7 @@ nox.options.default_venv_backend = "uv|venv"
 nox.options.reuse_existing_virtualenvs = True
 
 PROJECT = nox.project.load_toml("pyproject.toml")
-LIGHT = "s3,gcs,http,hdf5,image,audio,arrow,hub"
+LIGHT = "s3,obstore,gcs,http,hdf5,image,audio,arrow,hub"
 HEAVY = "dask,ray,huggingface,tfds"
 HEAVY_TESTS = ["tests/distributed", "tests/frameworks"]
 
