@@ -17,7 +17,8 @@ from ragzarr.blocks.jobs import MAX_MEM, Path, Size, thread_count
 from ragzarr.blocks.locations import Options, open_source
 from ragzarr.blocks.planner import make_plan
 from ragzarr.blocks.plans import Plan
-from ragzarr.blocks.sweep import Progress, execute
+from ragzarr.blocks.sweep import execute
+from ragzarr.compute.progress import Progress
 from ragzarr.compute.schedulers import check_scheduler
 from ragzarr.errors import ArgumentError
 

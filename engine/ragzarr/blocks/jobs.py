@@ -23,7 +23,8 @@ from ragzarr.blocks.locations import (
 )
 from ragzarr.blocks.planner import check_budget, make_plan
 from ragzarr.blocks.plans import Plan
-from ragzarr.blocks.sweep import Progress, execute
+from ragzarr.blocks.sweep import execute
+from ragzarr.compute.progress import Progress
 from ragzarr.compute.schedulers import Scheduler, check_scheduler, cpu_count, open_runner
 from ragzarr.errors import ArgumentError, DTypeError
 

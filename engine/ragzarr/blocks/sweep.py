@@ -7,7 +7,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,10 @@ from ragzarr.blocks.arrays import Array, Data, reporting, view
 from ragzarr.blocks.grid import Box, Shape, extents, pieces
 from ragzarr.blocks.plans import Pass, Plan, Step
 from ragzarr.blocks.raw import RawArray
+from ragzarr.compute.progress import BYTES, Progress, metered
 from ragzarr.compute.schedulers import Runner
 from ragzarr.errors import ArgumentError
 
-Progress = Callable[[int, int], object]
 Move = Callable[[Shape, Box, Data, Data], None]
 
 TASK_BYTES = 256 << 20  # a task for another process is about this large, to be worth sending
@@ -170,28 +169,6 @@ def _temporary(plan: Plan, like: Array, folder: str | None) -> Iterator[tuple[Ar
         os.remove(path)
 
 
-@contextlib.contextmanager
-def _meter(total: int, progress: bool | Progress) -> Iterator[Callable[[int], None]]:
-    done = 0
-    bar: Any = None
-    if progress is True:
-        from tqdm import tqdm
-
-        bar = tqdm(total=total, unit="B", unit_scale=True)
-
-    def advance(nbytes: int) -> None:
-        nonlocal done
-        done += nbytes
-        if bar is not None:
-            bar.update(nbytes)
-        elif callable(progress):
-            progress(done, total)
-
-    with bar if bar is not None else contextlib.nullcontext():
-        advance(0)
-        yield advance
-
-
 def execute(
     plan: Plan,
     source: Array,
@@ -210,7 +187,8 @@ def execute(
             arrays.insert(1, between)
             if runner:
                 runner.require_shared(path, writable=False)
-        advance = stack.enter_context(_meter(source.layout.nbytes * len(plan._passes), progress))
+        total = source.layout.nbytes * len(plan._passes)
+        advance = stack.enter_context(metered(progress, total, BYTES)).advance
         for trip, start, end in zip(plan._passes, arrays, arrays[1:], strict=False):
             if runner:
                 _run_on(runner, trip, start, end, advance)

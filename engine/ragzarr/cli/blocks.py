@@ -1,6 +1,5 @@
 """ragzarr blocks: split, merge, rechunk and verify large dense arrays."""
 
-import re
 from typing import Any
 
 import click
@@ -8,9 +7,11 @@ import click
 from ragzarr.blocks import Plan, jobs
 from ragzarr.blocks.compare import Verification
 from ragzarr.cli.options import (
-    fsspec_option,
+    budget_options,
+    parse_shape,
     progress_option,
     storage_option,
+    target_option,
     tidy_on_sigterm,
     together,
 )
@@ -21,23 +22,15 @@ def _shape(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
     if text is None:
         return None
     try:
-        sizes = [int(size) for size in re.split("[,x]", text.strip("()[], "))]
+        sizes = parse_shape(text)
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a shape such as 64,64,-1") from None
     return sizes[0] if len(sizes) == 1 else sizes
 
 
 _common = together(
-    click.option(
-        "--max-mem",
-        default=jobs.MAX_MEM,
-        show_default=True,
-        metavar="SIZE",
-        help="The memory that all workers together may use.",
-    ),
-    click.option("--dry-run", is_flag=True, help="Check the arrays, print the plan and stop."),
+    budget_options(jobs.MAX_MEM, "a temporary array"),
     click.option("--workers", type=click.IntRange(min=1), help="[default: one for each CPU]"),
-    click.option("--temp-dir", metavar="DIR", help="Where a temporary array goes, if needed."),
     storage_option,
     progress_option,
 )
@@ -103,7 +96,7 @@ def merge(**options: Any) -> None:
 )
 @_compression
 @_writing
-@fsspec_option("--target-option", "Like --storage-option, for a target in another store.")
+@target_option
 def rechunk(**options: Any) -> None:
     """Copy SOURCE to TARGET with another block or chunk shape."""
     click.echo(jobs.rechunk(**options))

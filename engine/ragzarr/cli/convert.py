@@ -13,6 +13,7 @@ from ragzarr.cli.options import (
     progress_option,
     scheduler_options,
     storage_option,
+    target_option,
     tidy_on_sigterm,
 )
 from ragzarr.dataset import lifecycle
@@ -46,7 +47,7 @@ def _for_format(function: Any, format: str, **options: Any) -> dict[str, Any]:
 @click.option("--one-per-file", is_flag=True, help="numpy: each array is one sample.")
 @scheduler_options
 @storage_option
-@fsspec_option("--source-option", "The same, for a SOURCE in another store.")
+@fsspec_option("--source-option", "Like --storage-option, for a source in another store.")
 @progress_option
 def import_(
     source: str,
@@ -126,7 +127,7 @@ def _format_of(target: str) -> str:
 @click.option("--max-file-size", metavar="SIZE", help="numpy: for each file.  [default: 256MB]")
 @click.option("--overwrite", is_flag=True, help="parquet, arrow: replace TARGET, if it exists.")
 @storage_option
-@fsspec_option("--target-option", "The same, for a TARGET in another store.")
+@target_option
 @progress_option
 def export(
     url: str,

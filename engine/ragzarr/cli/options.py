@@ -81,6 +81,32 @@ def progress_option(command: F) -> F:
     )(command)
 
 
+def target_option(command: F) -> F:
+    """The command gets `target_options`."""
+    help = "Like --storage-option, for a target in another store."
+    return fsspec_option("--target-option", help)(command)
+
+
+def budget_options(max_mem: str, temporary: str) -> Callable[[F], F]:
+    """The command gets `max_mem`, `dry_run` and `temp_dir`, which is for `temporary`."""
+    return together(
+        click.option(
+            "--max-mem",
+            default=max_mem,
+            show_default=True,
+            metavar="SIZE",
+            help="The memory that the whole job may use.",
+        ),
+        click.option("--dry-run", is_flag=True, help="Check everything, print the plan and stop."),
+        click.option("--temp-dir", metavar="DIR", help=f"Where {temporary} goes, if needed."),
+    )
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """From 64,64,3 or 64x64x3, in brackets or not. Raises ValueError."""
+    return tuple(int(size) for size in re.split("[,x]", text.strip("()[], ")))
+
+
 def scheduler_options(command: F) -> F:
     """The command gets `scheduler` and `workers`, each None unless given."""
     scheduler = click.option("--scheduler", type=click.Choice(SCHEDULERS), help="Where work runs.")

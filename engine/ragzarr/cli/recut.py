@@ -1,23 +1,22 @@
 """ragzarr copy, split and merge."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from ragzarr.cli.options import (
-    fsspec_option,
+    budget_options,
+    parse_shape,
     progress_option,
     storage_option,
+    target_option,
     tidy_on_sigterm,
     together,
 )
 from ragzarr.compute.recut import Plan, commands
 from ragzarr.dataset import lifecycle
 from ragzarr.format.chunks import COMPRESSIONS
-
-Command = Callable[..., None]
 
 _CODECS = {str(codec).lower(): codec for codec in COMPRESSIONS}
 
@@ -33,10 +32,6 @@ def _rows(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
         raise click.BadParameter(
             f"{text!r} is neither a slice (0:100) nor a list (5,2,7)"
         ) from None
-
-
-def _tile(text: str) -> tuple[int, ...]:
-    return tuple(int(edge) for edge in re.split("[,x]", text.strip("()[], ")))
 
 
 def _by_name(flag: str, parse: Callable[[str], Any], metavar: str, help: str) -> Any:
@@ -59,34 +54,24 @@ def _by_name(flag: str, parse: Callable[[str], Any], metavar: str, help: str) ->
     )
 
 
-def _shared(command: Command) -> Command:
-    options = [
-        click.option(
-            "--tensor",
-            "tensors",
-            multiple=True,
-            metavar="NAME",
-            callback=lambda ctx, param, names: names or None,
-            help="Take only this tensor, field or group. Repeatable.",
-        ),
-        _by_name("--shard-rows", int, "INTEGER", "Rows to a stored object."),
-        _by_name("--tile", _tile, "SHAPE", "The pieces that a sample is cut into, as 256,256,3."),
-        _by_name("--compression", _CODECS.__getitem__, "|".join(_CODECS), "The new codec."),
-        click.option(
-            "--max-mem",
-            default=commands.MAX_MEM,
-            show_default=True,
-            metavar="SIZE",
-            help="The memory that the job may use.",
-        ),
-        click.option("--dry-run", is_flag=True, help="Check everything, print the plan and stop."),
-        click.option("--overwrite", is_flag=True, help="Replace a target that is a dataset."),
-        click.option("--temp-dir", metavar="DIR", help="Where a large shuffle is sorted."),
-        storage_option,
-        fsspec_option("--target-option", "Like --storage-option, for a target in another store."),
-        progress_option,
-    ]
-    return together(*options)(command)
+_shared = together(
+    click.option(
+        "--tensor",
+        "tensors",
+        multiple=True,
+        metavar="NAME",
+        callback=lambda ctx, param, names: names or None,
+        help="Take only this tensor, field or group. Repeatable.",
+    ),
+    _by_name("--shard-rows", int, "INTEGER", "Rows to a stored object."),
+    _by_name("--tile", parse_shape, "SHAPE", "The pieces that a sample is cut into, as 256,256,3."),
+    _by_name("--compression", _CODECS.__getitem__, "|".join(_CODECS), "The new codec."),
+    budget_options(commands.MAX_MEM, "a large shuffle's temporary file"),
+    click.option("--overwrite", is_flag=True, help="Replace a target that is a dataset."),
+    storage_option,
+    target_option,
+    progress_option,
+)
 
 
 def _run(job: Callable[..., Any], *arguments: Any, **options: Any) -> None:

@@ -1,17 +1,18 @@
 """The driver of a transform: hands out batches, collects pieces, and commits."""
 
 import contextlib
-import numbers
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ragzarr._arguments import positive_or_none
 from ragzarr.commit import log
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.compute.checkpoints import Checkpoint, digest, last_checkpoint
 from ragzarr.compute.pieces import Piece, PieceWriter, Pile
+from ragzarr.compute.progress import Progress, metered
 from ragzarr.compute.schedulers import Runner, check_scheduler, open_runner
 from ragzarr.compute.sources import Batch, Source, find
 from ragzarr.compute.steps import Step, Task
@@ -21,8 +22,6 @@ from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.session import Session
 from ragzarr.errors import ArgumentError, NotFoundError, WorkerError
 from ragzarr.storage.base import Storage
-
-Progress = Callable[[int, int | None], object]
 
 _TASK_SECONDS = 2.0  # a piece costs a few requests a tensor, which must not show
 _LEAST_SECONDS = 0.1  # of the last tasks, which shrink so that the workers end together
@@ -51,13 +50,8 @@ class Job:
     def __post_init__(self) -> None:
         check_scheduler(self.scheduler, self.workers)
         check_mode(self.mode, self.overwrite)
-        for name in ("commit_every", "batch_size"):
-            value = getattr(self, name)
-            whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-            if value is not None and not (whole and value >= 1):
-                raise ArgumentError(
-                    f"{name} must be a whole number, 1 or more, or None, not {value!r}."
-                )
+        positive_or_none("commit_every", self.commit_every)
+        positive_or_none("batch_size", self.batch_size)
         if not isinstance(self.title, str):
             raise ArgumentError(f"A commit message is text, not a {type(self.title).__name__}.")
 
@@ -81,8 +75,8 @@ class Job:
                 if self.mode == "add_tensors":
                     target.start = source.position
                 target.require_rows(source.length, "the source")
-                with reporting(self.progress, source.position, source.length) as advance:
-                    self._drive(runner, target, source, mark, advance)
+                with metered(self.progress, source.length, done=source.position) as meter:
+                    self._drive(runner, target, source, mark, meter.advance)
         return lifecycle.open(self.storage)
 
     def _is_target(self, source: Any) -> bool:
@@ -230,25 +224,3 @@ class _Pace:
             share = (source.length - source.position) // (2 * self._workers)
             count = min(count, max(share, int(self._rate * _LEAST_SECONDS)))
         return max(count, 1)
-
-
-@contextlib.contextmanager
-def reporting(
-    progress: bool | Progress, done: int, total: int | None, unit: str = "item"
-) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each amount of work that gets done."""
-    if progress is True:
-        from tqdm import tqdm
-
-        with tqdm(total=total, initial=done, unit=unit) as bar:
-            yield bar.update
-        return
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        if callable(progress):
-            progress(done, total)
-
-    advance(0)
-    yield advance

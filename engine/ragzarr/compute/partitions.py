@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from ragzarr.compute.pieces import belongs_to
 from ragzarr.dataset.dataset import Dataset
+from ragzarr.dataset.joining import inside
 from ragzarr.dataset.tensorview import TensorView
-from ragzarr.dataset.views import Readable, ViewTensor, bases
+from ragzarr.dataset.views import Readable, bases
+from ragzarr.dataset.viewtensor import ViewTensor
 
 
 def shard_rows(dataset: Readable, names: Iterable[str]) -> int:
@@ -15,7 +16,7 @@ def shard_rows(dataset: Readable, names: Iterable[str]) -> int:
         column.meta.layout.shard_rows
         for base in bases(dataset)
         for tensor, column in base._session.view.columns.items()
-        if any(belongs_to(tensor, name) for name in names)
+        if any(inside(tensor, name) for name in names)
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.commit.staging import Staging
 from ragzarr.dataset.dataset import Dataset
+from ragzarr.dataset.joining import inside
 from ragzarr.dataset.session import WriteSession
 from ragzarr.dataset.transaction import Transaction
 from ragzarr.format import keys, strictjson
@@ -68,11 +69,6 @@ def arrays_of(column: Column) -> dict[str, ShardSet]:
     return {kind: array.shards for kind, array in arrays.items() if array}
 
 
-def belongs_to(tensor: str, name: str) -> bool:
-    """Whether it is that tensor, or lies in that field."""
-    return f"{tensor}/".startswith(f"{name}/")
-
-
 @dataclass(frozen=True)
 class Blueprint:
     """What a worker needs to stage pieces."""
@@ -84,7 +80,7 @@ class Blueprint:
     def only(self, name: str) -> "Blueprint":
         """For pieces of one tensor or field."""
         whole = self.manifest
-        tensors = {key: meta for key, meta in whole.tensors.items() if belongs_to(key, name)}
+        tensors = {key: meta for key, meta in whole.tensors.items() if inside(key, name)}
         fields = {key: field for key, field in whole.fields.items() if key == name}
         return replace(self, manifest=replace(whole, tensors=tensors, fields=fields))
 

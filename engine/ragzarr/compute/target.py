@@ -11,10 +11,11 @@ from ragzarr.commit.prepare import ready_for_next
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.commit.staging import Staging
 from ragzarr.compute.assembly import assemble
-from ragzarr.compute.pieces import Blueprint, Pile, belongs_to
+from ragzarr.compute.pieces import Blueprint, Pile
 from ragzarr.compute.schedulers import Runner
 from ragzarr.dataset import lifecycle
 from ragzarr.dataset.dataset import Dataset
+from ragzarr.dataset.joining import inside
 from ragzarr.dataset.replay import refuse_clash
 from ragzarr.dataset.session import WriteSession
 from ragzarr.dataset.transaction import Transaction
@@ -149,7 +150,7 @@ class Target:
         fields = {
             name: field
             for name, field in transaction.fields.items()
-            if any(belongs_to(each, name) for each in tensors)
+            if any(inside(each, name) for each in tensors)
         }
         manifest = replace(
             transaction.snapshot.manifest, length=0, tensors=tensors, fields=fields, attrs={}

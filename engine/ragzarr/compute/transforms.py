@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ragzarr.compute.jobs import Job, Progress
+from ragzarr.compute.jobs import Job
+from ragzarr.compute.progress import Progress
 from ragzarr.compute.schedulers import Scheduler
 from ragzarr.compute.sources import check_source
 from ragzarr.compute.steps import Columns, Step, outputs
@@ -13,7 +14,7 @@ from ragzarr.dataset.dataset import Dataset
 from ragzarr.errors import ArgumentError
 from ragzarr.storage.locate import Location, connect
 
-__all__ = ["Columns", "Pipeline", "Transform", "transform"]
+__all__ = ["Columns", "transform"]
 
 
 def transform(schema: Mapping[str, Any]) -> Callable[[Callable[..., Any]], "Transform"]:

@@ -9,9 +9,10 @@ from ragzarr.commit import log
 from ragzarr.dataset import reading, writing
 from ragzarr.dataset.attrs import Attrs
 from ragzarr.dataset.catalogs import catalog_of
+from ragzarr.dataset.rowwise import each_row, each_sample
 from ragzarr.dataset.session import Session
 from ragzarr.dataset.summary import summary
-from ragzarr.dataset.tensorview import TensorView, each_sample, iteration_blocks
+from ragzarr.dataset.tensorview import TensorView, iteration_blocks
 from ragzarr.errors import ArgumentError, CorruptionError, RowError
 from ragzarr.format import keys
 from ragzarr.schema.declare import Tensor
@@ -88,8 +89,7 @@ class Dataset:
 
     def __getitems__(self, rows: list[int]) -> list[dict[str, Any]]:
         """Several rows in one read. PyTorch's DataLoader calls this."""
-        batch = {name: list(each_sample(values)) for name, values in self[list(rows)].items()}
-        return [{name: samples[at] for name, samples in batch.items()} for at in range(len(rows))]
+        return each_row(self[list(rows)], len(rows))
 
     def select(self, rows: Any) -> "DatasetView":
         """A read-only view of some rows, in the order given. It copies nothing."""

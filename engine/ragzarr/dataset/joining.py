@@ -35,6 +35,7 @@ class Contents(NamedTuple):
 
 
 def inside(name: str, group: str) -> bool:
+    """Whether it is that tensor, or lies in that field or group."""
     return f"{name}/".startswith(f"{group}/")
 
 

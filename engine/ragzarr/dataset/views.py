@@ -11,22 +11,16 @@ from ragzarr.dataset import reading, rowmap
 from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.joining import Contents, inside, join
 from ragzarr.dataset.rowmap import RowMap
-from ragzarr.dataset.tensorview import each_sample
+from ragzarr.dataset.rowwise import Parts, blocks, each_row, each_sample, interleave
 from ragzarr.dataset.view import View
-from ragzarr.errors import ArgumentError, ReadOnlyError, RowError, ShapeError
+from ragzarr.dataset.viewtensor import ViewTensor, read_only
+from ragzarr.errors import ArgumentError, RowError
 from ragzarr.format import strictjson
-from ragzarr.format.types import Array, Ints, Rows, Shape
+from ragzarr.format.types import Ints, Rows
 from ragzarr.schema.catalog import Catalog
-from ragzarr.tensor import collate, transfer
-from ragzarr.tensor.indexing import as_rows, select_rows
-
-_LOOK_AHEAD = 4096  # rows whose shapes iteration reads at a time
-_ITERATION_BYTES = 8 * 2**20
+from ragzarr.tensor.indexing import select_rows
 
 Readable: TypeAlias = "Dataset | DatasetView"
-
-# What each base gave, and where its rows go in the result.
-_Parts: TypeAlias = list[tuple[Any, Ints | slice]]
 
 
 class DatasetView:
@@ -85,15 +79,15 @@ class DatasetView:
         }
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise _read_only()
+        raise read_only()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for rows in self._blocks(self._names):
-            yield from _each_row(self[rows], rows.stop - rows.start)
+            yield from each_row(self[rows], rows.stop - rows.start)
 
     def __getitems__(self, rows: list[int]) -> list[dict[str, Any]]:
         """Several rows in one read. PyTorch's DataLoader calls this."""
-        return _each_row(self[list(rows)], len(rows))
+        return each_row(self[list(rows)], len(rows))
 
     def select(self, rows: Any) -> "DatasetView":
         """A read-only view of some of these rows, in the order given. It copies nothing."""
@@ -112,14 +106,14 @@ class DatasetView:
         base, row = rowmap.parse(self._rows.address(position))
         return self._bases[base], row
 
-    def _gather(self, positions: Rows, read: Callable[[Dataset, Rows], Any]) -> _Parts:
+    def _gather(self, positions: Rows, read: Callable[[Dataset, Rows], Any]) -> Parts:
         """One read for each base that has any of the rows; with no rows, one of the first."""
         found = locate(self, positions) or [(self._bases[0], range(0), slice(None))]
         return [(read(base, rows), at) for base, rows, at in found]
 
-    def _samples(self, name: str, parts: _Parts, count: int) -> Any:
+    def _samples(self, name: str, parts: Parts, count: int) -> Any:
         """A list if any base gives lists for this tensor, even one that has none of these rows."""
-        found = _interleave(parts, count)
+        found = interleave(parts, count)
         if len(self._bases) == 1 or not isinstance(found, np.ndarray):
             return found
         optional = any(reading.declared(base._session.view, name).optional for base in self._bases)
@@ -131,134 +125,11 @@ class DatasetView:
         def read(base: Dataset, rows: Rows) -> Ints:
             return base._session.read(reading.row_bytes, names, rows)
 
-        for start in range(0, len(self), _LOOK_AHEAD):
-            rows = range(start, min(start + _LOOK_AHEAD, len(self)))
-            sizes = _interleave(self._gather(rows, read), len(rows))
-            for cut in transfer.blocks(sizes[:, None], 1, _ITERATION_BYTES):
-                yield slice(start + cut.start, start + cut.stop)
+        def sizes(cut: slice) -> Any:
+            rows = range(cut.start, cut.stop)
+            return interleave(self._gather(rows, read), len(rows))
 
-
-class ViewTensor:
-    """`view["name"]`."""
-
-    def __init__(self, view: DatasetView, name: str) -> None:
-        self._view = view
-        self.name = name
-
-    @property
-    def dtype(self) -> Any:
-        return self._view._bases[0][self.name].dtype
-
-    @property
-    def shape(self) -> tuple[int | None, ...]:
-        """The number of rows, then the declared shape, with None on ragged axes."""
-        return (len(self), *self._view._bases[0][self.name].shape[1:])
-
-    @property
-    def max_shape(self) -> Shape:
-        """The widest of the datasets' bounds on a sample's shape."""
-        bounds = [base[self.name].max_shape for base in self._view._bases]
-        return tuple(map(max, zip(*bounds, strict=True)))
-
-    @property
-    def shapes(self) -> "ViewSidecar":
-        return ViewSidecar(self._view, self.name, "shapes")
-
-    @property
-    def present(self) -> "ViewSidecar":
-        """False for the rows that are None."""
-        return ViewSidecar(self._view, self.name, "present")
-
-    def __len__(self) -> int:
-        return len(self._view)
-
-    def __getitem__(self, key: Any) -> Any:
-        view, name = self._view, self.name
-        index, region = key, ()
-        if isinstance(key, tuple):
-            whole = not key or (key[0] is Ellipsis and len(key) > 1)
-            index, region = (..., key) if whole else (key[0], key[1:])
-        rows = select_rows(index, len(view))
-        if isinstance(rows, int):
-            base, row = view._find(rows)
-            return base[(name, row, *region)]
-        parts = view._gather(rows, lambda base, mine: base[(name, mine, *region)])
-        return view._samples(name, parts, len(rows))
-
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise _read_only()
-
-    def __iter__(self) -> Iterator[Any]:
-        for rows in self._view._blocks([self.name]):
-            yield from each_sample(self[rows])
-
-    def padded(self, rows: Any = ..., pad_value: Any = 0) -> tuple[Array, Ints]:
-        """The rows as one array, padded to the largest of them, and their true shapes."""
-        parts, shapes = self._collated(rows, lambda tensor, rows: tensor.padded(rows, pad_value))
-        if len(parts) == 1:
-            return parts[0][0], shapes
-        largest = np.max([batch.shape[1:] for batch, _ in parts], axis=0).astype(int).tolist()
-        out = np.full((len(shapes), *largest), pad_value, parts[0][0].dtype)
-        for batch, at in parts:
-            out[(at, *map(slice, batch.shape[1:]))] = batch
-        return out, shapes
-
-    def packed(self, rows: Any = ...) -> tuple[Array, Ints]:
-        """The rows raveled and laid end to end, and their true shapes."""
-        parts, shapes = self._collated(rows, lambda tensor, rows: tensor.packed(rows))
-        if len(parts) == 1:
-            return parts[0][0], shapes
-        sizes = shapes.prod(axis=1)
-        split = [(np.split(values, np.cumsum(sizes[at])[:-1]), at) for values, at in parts]
-        return collate.pack(_interleave(split, len(shapes)), parts[0][0].dtype), shapes
-
-    def _collated(self, index: Any, read: Callable[[Any, Any], Any]) -> tuple[_Parts, Ints]:
-        rows = as_rows(select_rows(index, len(self)))
-        found = self._view._gather(rows, lambda base, mine: read(base[self.name], mine))
-        shapes = _interleave([(pair[1], at) for pair, at in found], len(rows))
-        return [(pair[0], at) for pair, at in found], shapes
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if not isinstance(self[0:0], np.ndarray):
-            raise ShapeError(
-                f'"{self.name}" does not read as one array. '
-                f'Use view["{self.name}"].padded(rows), or index it for a list.'
-            )
-        return _converted(self, dtype, copy)
-
-    def __repr__(self) -> str:
-        return f'<ragzarr tensor "{self.name}": a view of {len(self)} rows>'
-
-
-class ViewSidecar:
-    """`view[name].shapes` or `view[name].present`: index it by rows. It reads no sample."""
-
-    def __init__(self, view: DatasetView, name: str, kind: str) -> None:
-        self._view, self._name, self._kind = view, name, kind
-
-    def __getitem__(self, index: Any) -> Any:
-        index, *rest = index if isinstance(index, tuple) and index else (index,)
-        selected = select_rows(index, len(self))
-        rows = as_rows(selected)
-        parts = self._view._gather(
-            rows, lambda base, mine: getattr(base[self._name], self._kind)[mine]
-        )
-        found = _interleave(parts, len(rows))
-        found = found[(0 if isinstance(selected, int) else slice(None), *rest)]
-        return found.copy() if rest else found
-
-    def __len__(self) -> int:
-        return len(self._view)
-
-    def __iter__(self) -> Iterator[Any]:
-        for start in range(0, len(self), _LOOK_AHEAD):
-            yield from self[start : start + _LOOK_AHEAD]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return _converted(self, dtype, copy)
-
-    def __repr__(self) -> str:
-        return f'<ragzarr {self._kind} of "{self._name}">'
+        return blocks(range(len(self)), sizes)
 
 
 def select(dataset: Readable, rows: Any) -> DatasetView:
@@ -339,38 +210,3 @@ def contents(view: View) -> Contents:
     specs = {name: meta.spec for name, meta in metas.items()}
     bounds = {name: meta.bound for name, meta in metas.items()}
     return Contents(view.snapshot.storage.url, specs, bounds, dict(view.fields), dict(view.attrs))
-
-
-def _interleave(parts: _Parts, count: int) -> Any:
-    """One array if each part is one, and otherwise one list."""
-    first = parts[0][0]
-    if len(parts) == 1:
-        return first
-    if all(isinstance(batch, np.ndarray) for batch, _ in parts):
-        stacked = np.empty((count, *first.shape[1:]), first.dtype)
-        for batch, at in parts:
-            stacked[at] = batch
-        return stacked
-    listed: list[Any] = [None] * count
-    for batch, at in parts:
-        for position, sample in zip(np.asarray(at).tolist(), each_sample(batch), strict=True):
-            listed[position] = sample
-    return listed
-
-
-def _each_row(batch: dict[str, Any], count: int) -> list[dict[str, Any]]:
-    samples = {name: list(each_sample(values)) for name, values in batch.items()}
-    return [{name: column[at] for name, column in samples.items()} for at in range(count)]
-
-
-def _converted(source: Any, dtype: Any, copy: bool | None) -> Array:
-    if copy is False:
-        raise ValueError("Reading a ragzarr tensor always makes a copy.")
-    return np.asarray(source[:], dtype)
-
-
-def _read_only() -> ReadOnlyError:
-    return ReadOnlyError(
-        "A view is read-only. Write through the dataset itself, or make a new one from the view "
-        "with ragzarr.copy."
-    )

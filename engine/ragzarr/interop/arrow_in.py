@@ -25,9 +25,7 @@ class _Part:
     pieces: range | None = None  # row groups or record batches; None for a whole stream
     batch_rows: int = 0  # 0 in an Arrow file, which has its own batches
     counts: dict[str, int] = field(default_factory=dict)  # of nulls
-    constants: dict[str, Any] = field(
-        default_factory=dict
-    )  # Arrow scalars, from the folders' names
+    constants: dict[str, Any] = field(default_factory=dict)  # Arrow scalars, from folders' names
 
     @property
     def where(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ragzarr._extras import require
-from ragzarr.compute.jobs import reporting
+from ragzarr.compute.progress import Progress, metered
 from ragzarr.errors import ArgumentError, ExistsError, ReadOnlyError, ShapeError
 from ragzarr.format import keys
 from ragzarr.interop import arrowcodec
@@ -28,7 +28,7 @@ def to_parquet(
     *,
     exclude: Collection[str] = (),
     overwrite: bool = False,
-    progress: bool = False,
+    progress: bool | Progress = False,
     storage_options: Options = None,
     target_options: Options = None,
 ) -> None:
@@ -52,7 +52,7 @@ def to_arrow(
     *,
     exclude: Collection[str] = (),
     overwrite: bool = False,
-    progress: bool = False,
+    progress: bool | Progress = False,
     storage_options: Options = None,
     target_options: Options = None,
 ) -> None:
@@ -80,7 +80,9 @@ class _Sink(io.RawIOBase):
         return pieces
 
 
-def _pieces(stored: Stored, open_writer: Callable[..., Any], progress: bool) -> Iterator[bytes]:
+def _pieces(
+    stored: Stored, open_writer: Callable[..., Any], progress: bool | Progress
+) -> Iterator[bytes]:
     pa, sink = pyarrow(), _Sink()
     columns = [
         pa.field(name, arrowcodec.type_of(each), each.optional, _noted(fields.to_json(each)))
@@ -89,13 +91,13 @@ def _pieces(stored: Stored, open_writer: Callable[..., Any], progress: bool) -> 
     schema = pa.schema(columns, _noted(stored.attrs))
     with (
         open_writer(sink, schema) as writer,
-        reporting(progress, 0, stored.length, "row") as advance,
+        metered(progress, stored.length, "row") as meter,
     ):
         for rows in stored.blocks(list(stored.catalog.specs), range(stored.length), _GROUP_BYTES):
             arrays = [_array(stored, name, rows) for name in stored.schema]
             writer.write_batch(pa.record_batch(arrays, schema=schema))
             yield from sink.take()
-            advance(len(rows))
+            meter.advance(len(rows))
     yield from sink.take()
 
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from ragzarr._extras import require
-from ragzarr.compute.jobs import Progress, reporting
 from ragzarr.compute.partitions import partition_rows
 from ragzarr.compute.pieces import Blueprint, Piece, PieceWriter, Pile
+from ragzarr.compute.progress import Progress, metered
 from ragzarr.compute.schedulers import open_runner
 from ragzarr.compute.target import Mode, Target, check_mode
 from ragzarr.dataset import lifecycle
 from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.tensorview import TensorView
-from ragzarr.dataset.views import ViewTensor
+from ragzarr.dataset.viewtensor import ViewTensor
 from ragzarr.errors import ArgumentError, SchemaError, ShapeError
 from ragzarr.format import keys
 from ragzarr.format.layout import choose_layout
@@ -76,11 +76,11 @@ def store(
         target.dataset.attrs.update(attrs or {})
         pile, lengths = Pile(), dict.fromkeys(inputs, 0)
         total = sum(len(each.keys) for each in inputs.values())
-        with reporting(progress, 0, total, "partition") as advance:
+        with metered(progress, total, "partition") as meter:
             for name, piece in _stage_all(inputs, target, _WAVE * runner.workers):
                 pile.add(piece)
                 lengths[name] += next(iter(piece.parts.values())).count
-                advance(1)
+                meter.advance(1)
         _require_equal(lengths)
         target.require_rows(max(lengths.values()), "Dask")
         target.commit(runner, pile, message)

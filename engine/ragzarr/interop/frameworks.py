@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ragzarr._arguments import integer
 from ragzarr._extras import require
 from ragzarr.errors import ArgumentError, SchemaError
-from ragzarr.format.spec import MAX_SIZE, whole_number
+from ragzarr.format.spec import MAX_SIZE
 from ragzarr.interop import tables
 from ragzarr.interop.files import blaming
 from ragzarr.interop.source import Skips, Source, leave_out, without
@@ -23,10 +24,7 @@ _SAMPLED_ROWS = 1000
 
 
 def checked_count(num: Any) -> int | None:
-    try:
-        return None if num is None else whole_number("num", num, 0, MAX_SIZE)
-    except SchemaError as error:
-        raise ArgumentError(str(error)) from None
+    return None if num is None else integer("num", num, 0, MAX_SIZE)
 
 
 @dataclass(frozen=True)

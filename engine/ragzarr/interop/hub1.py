@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ragzarr.compute.steps import Columns
 from ragzarr.errors import SchemaError
 from ragzarr.format.spec import MAX_SIZE, whole_number
 from ragzarr.format.types import Shape
@@ -15,7 +16,7 @@ from ragzarr.interop import jsontext
 from ragzarr.interop.files import Options, Path, SourceError, Tree, blaming, locate
 from ragzarr.interop.hub1chunks import MAX_CHUNK_BYTES, SIDECAR, HubArray, current_chunks
 from ragzarr.interop.nesting import Refused, attempt
-from ragzarr.interop.source import Columns, Skips, Source, without
+from ragzarr.interop.source import Skips, Source, without
 from ragzarr.schema.declare import Tensor
 from ragzarr.schema.fields import Audio, BBox, ClassLabel, Image, List, Mask, Text
 

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import IO, Any, NamedTuple
 
+from ragzarr.compute.steps import Columns
 from ragzarr.interop import jsontext
 from ragzarr.interop.files import File, Options, Path, SourceError, Tree, blaming, locate
 from ragzarr.interop.jsontypes import Seen
 from ragzarr.interop.nesting import Route, flatten, follow
-from ragzarr.interop.source import Columns, Skips, Source
+from ragzarr.interop.source import Skips, Source
 
 SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 _RUN_BYTES = 4 * 2**20

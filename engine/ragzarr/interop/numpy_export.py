@@ -20,14 +20,15 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ragzarr._sizes import parse_size
-from ragzarr.compute.jobs import reporting
+from ragzarr.compute.progress import Progress, metered
+from ragzarr.compute.steps import Columns
 from ragzarr.errors import ArgumentError, ExistsError, ReadOnlyError
 from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Buffer, Shape, byte_view
 from ragzarr.interop import jsontext
 from ragzarr.interop.files import Options, Path, SourceError, Tree, blaming, folder_at, options_for
 from ragzarr.interop.npyfiles import NpyArray, aligned, arrays_in
-from ragzarr.interop.source import Columns, Skips, Source, without
+from ragzarr.interop.source import Skips, Source, without
 from ragzarr.interop.stored import (
     BLOCK_BYTES,
     Exportable,
@@ -52,7 +53,7 @@ def to_numpy(
     *,
     max_file_size: int | str = "256MB",
     exclude: Collection[str] = (),
-    progress: bool = False,
+    progress: bool | Progress = False,
     storage_options: Options = None,
     target_options: Options = None,
 ) -> dict[str, Any]:
@@ -80,11 +81,11 @@ def to_numpy(
     }
     written: list[str] = []
     try:
-        with reporting(progress, 0, stored.length * len(manifest["tensors"]), "sample") as advance:
+        with metered(progress, stored.length * len(manifest["tensors"]), "sample") as meter:
             for tensor, entries in manifest["tensors"].items():
                 for rows in _cuts(stored, tensor, most):
                     entries.append(_write(storage, stored, tensor, rows, len(entries), written))
-                    advance(len(rows))
+                    meter.advance(len(rows))
         storage.put(MANIFEST, [json.dumps(manifest, indent=1).encode()])
     except BaseException:
         storage.delete(written)

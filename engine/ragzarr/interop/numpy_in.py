@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from ragzarr.compute.steps import Columns
 from ragzarr.format.types import Array
 from ragzarr.interop import numpy_export
 from ragzarr.interop.files import Options, Path, SourceError, Tree, locate
 from ragzarr.interop.nesting import Refused, attempt, list_of
 from ragzarr.interop.npyfiles import NpyArray, aligned, arrays_in
-from ragzarr.interop.source import Columns, Skips, Source, leave_out, without
+from ragzarr.interop.source import Skips, Source, leave_out, without
 from ragzarr.schema.declare import Tensor
 from ragzarr.schema.fields import Bytes, Text
 

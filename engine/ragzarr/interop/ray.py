@@ -9,12 +9,11 @@ from ragzarr.compute.partitions import cut, shard_rows
 from ragzarr.compute.pieces import Blueprint, Piece, PieceWriter, Pile
 from ragzarr.compute.schedulers import open_runner
 from ragzarr.compute.target import Mode, Target, check_mode, declared
-from ragzarr.dataset import lifecycle, reading
+from ragzarr.dataset import lifecycle, reading, rowwise
 from ragzarr.dataset.dataset import Dataset
 from ragzarr.errors import ArgumentError, Error, SchemaError
 from ragzarr.interop import ray_blocks
 from ragzarr.storage.locate import Location, connect
-from ragzarr.tensor import transfer
 
 __all__ = ["RagzarrDatasink", "RagzarrDatasource", "read", "write"]
 
@@ -140,10 +139,7 @@ class RagzarrDatasource(_data.Datasource):  # type: ignore[misc,name-defined]
         ]
 
     def _blocks(self, rows: range) -> Iterator[Any]:
-        for start in range(rows.start, rows.stop, _LOOK_AHEAD):
-            sizes = self._sizes(slice(start, min(start + _LOOK_AHEAD, rows.stop)))
-            for some in transfer.blocks(sizes[:, None], 1, _BLOCK_BYTES):
-                yield self._table(slice(start + some.start, start + some.stop))
+        yield from map(self._table, rowwise.blocks(rows, self._sizes, _BLOCK_BYTES, _LOOK_AHEAD))
         if not rows:
             yield self._table(slice(0, 0))
 

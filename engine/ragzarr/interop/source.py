@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import partial
 from typing import Any
 
-from ragzarr.compute.jobs import reporting
+from ragzarr.compute.progress import Progress, metered
 from ragzarr.compute.schedulers import Scheduler, check_scheduler, open_runner
 from ragzarr.compute.transforms import Columns, transform
 from ragzarr.dataset.dataset import Dataset
@@ -20,8 +20,6 @@ from ragzarr.interop.files import Options, SourceError, Tree
 from ragzarr.interop.nesting import Refused
 from ragzarr.schema.catalog import Catalog
 from ragzarr.storage.locate import Location
-
-__all__ = ["Columns", "Skips", "Source", "leave_out", "usable", "without"]
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +98,7 @@ class Source:
         overwrite: bool = False,
         scheduler: Scheduler = "serial",
         workers: int | None = None,
-        progress: bool = False,
+        progress: bool | Progress = False,
         storage_options: Options = None,
     ) -> Dataset:
         """Create the dataset in one commit, and open it read-only.
@@ -118,7 +116,8 @@ class Source:
                 raise SourceError(f"Nothing in {self._where} is readable. {self.skipped[0]}")
             items = (item for at, item in enumerate(items) if at not in bad)
             total = total and total - len(bad)
-        with reporting(progress, 0, total) as advance:
+        name = self._where.rpartition("/")[2].encode(errors="replace").decode()
+        with metered(progress, total) as meter:
             dataset = transform(self.schema)(read)(items).store(
                 url,
                 overwrite=overwrite,
@@ -126,10 +125,8 @@ class Source:
                 workers=workers,
                 batch_size=1 if self._large else None,
                 attrs=self.attrs,
-                message=f"import {self._where.rpartition('/')[2]}".encode(
-                    errors="replace"
-                ).decode(),
-                progress=_by_steps(advance),
+                message=f"import {name}",
+                progress=lambda done, _: meter.reach(done),
                 storage_options=storage_options,
             )
         for message in self.skipped:
@@ -137,17 +134,22 @@ class Source:
         return dataset
 
     def _unreadable(
-        self, read: Any, total: int | None, scheduler: str, workers: int | None, progress: bool
+        self,
+        read: Any,
+        total: int | None,
+        scheduler: str,
+        workers: int | None,
+        progress: bool | Progress,
     ) -> dict[int, str]:
         """Reads everything once ahead, so that an item is stored whole or not at all."""
         numbered, size = enumerate(self._items), 1 if self._large else _CHECKED_AT_ONCE
         groups = iter(lambda: list(itertools.islice(numbered, size)), [])
         bad: dict[int, str] = {}
-        with open_runner(scheduler, workers) as runner, reporting(progress, 0, total) as advance:
+        with open_runner(scheduler, workers) as runner, metered(progress, total) as meter:
             check = partial(_check, read, Catalog.parse(self.schema))
             for count, found in runner.map(check, groups):
                 bad.update(found)
-                advance(count)
+                meter.advance(count)
         return bad
 
     def __repr__(self) -> str:
@@ -174,17 +176,6 @@ def _check(read: Any, catalog: Catalog, group: list[tuple[int, Any]]) -> tuple[i
         except (DTypeError, ShapeError) as error:
             bad[at] = re.sub(r" row \d+:", f" of item {at}:", str(error), count=1)
     return len(group), bad
-
-
-def _by_steps(advance: Callable[[int], None]) -> Callable[[int, int | None], None]:
-    last = 0
-
-    def report(done: int, total: int | None) -> None:
-        nonlocal last
-        advance(done - last)
-        last = done
-
-    return report
 
 
 def usable(schema: Mapping[str, Any], exclude: Collection[str]) -> dict[str, Any]:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ragzarr.dataset import lifecycle, views
+from ragzarr.dataset import lifecycle, rowwise, views
 from ragzarr.dataset.dataset import Dataset
-from ragzarr.dataset.tensorview import each_sample
 from ragzarr.errors import ConflictError
 from ragzarr.format.types import Ints
 from ragzarr.interop.files import Options, Path
@@ -43,13 +42,7 @@ class Stored:
                 raise ConflictError(
                     f"Rows of {base.url} were replaced during the export. Try again."
                 )
-        if len(parts) == 1:
-            return parts[0][0]
-        joined: list[Any] = [None] * len(rows)
-        for batch, places in parts:
-            for place, sample in zip(np.asarray(places).tolist(), each_sample(batch), strict=True):
-                joined[place] = sample
-        return joined
+        return rowwise.interleave(parts, len(rows))
 
     def samples(self, tensor: str, rows: range) -> Any:
         return self._read(tensor, rows, Column.many)

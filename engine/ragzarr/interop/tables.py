@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from ragzarr.compute.steps import Columns
 from ragzarr.interop import arrowcodec, arrowtypes
 from ragzarr.interop.files import SourceError, Tree, blaming
 from ragzarr.interop.nesting import Flat, Node, Refused, flatten
-from ragzarr.interop.source import Columns, Skips, Source, without
+from ragzarr.interop.source import Skips, Source, without
 from ragzarr.interop.stored import writable_values
 from ragzarr.schema import fields
 

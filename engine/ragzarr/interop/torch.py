@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from ragzarr._arguments import integer
 from ragzarr._extras import require
 from ragzarr.errors import ArgumentError
 from ragzarr.loader import Loader
 from ragzarr.loader.collate import Collator, Form
 from ragzarr.loader.schedule import Position
-from ragzarr.loader.settings import integer
 from ragzarr.loader.shuffle import derive
 from ragzarr.loader.state import MAX_EPOCH, MAX_WORKERS
 

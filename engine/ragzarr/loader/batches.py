@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ragzarr.dataset.tensorview import each_sample
+from ragzarr.dataset.rowwise import each_sample
 from ragzarr.errors import ArgumentError, CorruptionError, Error, RowError
 from ragzarr.format.types import Ints
 from ragzarr.loader.ahead import ahead

@@ -6,20 +6,14 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from ragzarr._arguments import choice, flag, integer, positive_or_none
 from ragzarr.dataset import views
 from ragzarr.errors import ArgumentError
 from ragzarr.loader import state
 from ragzarr.loader.batches import Batch, Batcher, Transform
 from ragzarr.loader.collate import Collator
 from ragzarr.loader.schedule import Position, Schedule
-from ragzarr.loader.settings import (
-    Settings,
-    choice,
-    flag,
-    integer,
-    positive_or_none,
-    rank_and_size,
-)
+from ragzarr.loader.settings import Settings, rank_and_size
 from ragzarr.loader.source import Source
 
 _MAX_THREADS, _MAX_PREFETCH = 1024, 2**16

@@ -5,8 +5,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from ragzarr._arguments import integer
 from ragzarr.errors import ArgumentError
 
 MAX_BATCH = 2**24  # rows of one step, over all ranks
@@ -45,30 +44,6 @@ class Settings:
         if self.batch_size and not (self.window or self.bucket_by or self.max_elements):
             found["global_batch_size"] = found.pop("batch_size") * found.pop("world_size")
         return found
-
-
-def integer(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
-    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if not whole or not least <= value <= most:
-        bound = f"from {least} to {most}" if whole and value > most else f"of at least {least}"
-        raise ArgumentError(f"{name} must be an integer {bound}, not {value!r:.80}.")
-    return int(value)
-
-
-def positive_or_none(name: str, value: Any) -> int | None:
-    return None if value is None else integer(name, value, 1)
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ArgumentError(f"{name} must be True or False, not {value!r:.80}.")
-    return bool(value)
-
-
-def choice(name: str, value: Any, *options: str) -> str:
-    if not isinstance(value, str) or value not in options:
-        raise ArgumentError(f"{name} must be one of {options}, not {value!r:.80}.")
-    return value
 
 
 def rank_and_size(rank: Any, world_size: Any) -> tuple[int, int]:

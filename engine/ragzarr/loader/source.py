@@ -9,7 +9,7 @@ import numpy as np
 from ragzarr.dataset import reading, rowmap, views
 from ragzarr.dataset.catalogs import catalog_of
 from ragzarr.dataset.dataset import Dataset
-from ragzarr.dataset.tensorview import each_sample
+from ragzarr.dataset.rowwise import each_sample
 from ragzarr.dataset.view import View
 from ragzarr.errors import ArgumentError, RowError
 from ragzarr.format.types import Ints, Rows

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ragzarr._arguments import integer
 from ragzarr.errors import ArgumentError
 from ragzarr.format.spec import MAX_SIZE
 from ragzarr.loader.schedule import Position
-from ragzarr.loader.settings import Settings, integer
+from ragzarr.loader.settings import Settings
 
 # Stands for the order as well as the keys: a state must never resume into another order.
 FORMAT = 1

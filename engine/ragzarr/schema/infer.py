@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ragzarr.errors import ArgumentError, Error, SchemaError
+from ragzarr._arguments import positive_or_none
+from ragzarr.errors import Error, SchemaError
 from ragzarr.format import keys
 from ragzarr.format.spec import MAX_AXES
 from ragzarr.format.types import Shape
@@ -31,8 +32,7 @@ def infer_schema(
     An axis is fixed where all the arrays agree; a Python list may have any length. A name is
     optional if a row lacks it or has None. A `str` is text: give a file as a `pathlib.Path`.
     """
-    if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
-        raise ArgumentError(f"limit must be a positive integer or None, not {limit!r}.")
+    limit = positive_or_none("limit", limit)
     seen: dict[str, _Seen] = {}
     count = 0
     for row in itertools.islice(_each_row(rows), limit):

@@ -8,8 +8,10 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
+from ragzarr._arguments import integer
 from ragzarr._sizes import parse_size
-from ragzarr.compute.recut.job import Job, Plan, Progress, checked_folder
+from ragzarr.compute.progress import Progress
+from ragzarr.compute.recut.job import Job, Plan, checked_folder
 from ragzarr.dataset import lifecycle, views
 from ragzarr.dataset.dataset import Dataset
 from ragzarr.dataset.rowmap import RowMap
@@ -184,9 +186,7 @@ def part_sizes(length: int, fractions: Sequence[Any]) -> list[int]:
 
 def generator(seed: int) -> np.random.RandomState:
     """NumPy has frozen this one, so a seed gives the same rows under every release."""
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-        raise ArgumentError(f"seed must be an integer, 0 or more, not {seed!r}.")
-    return np.random.RandomState(np.random.MT19937(seed))
+    return np.random.RandomState(np.random.MT19937(integer("seed", seed, 0, math.inf)))
 
 
 def _opened(source: Source, options: Options) -> DatasetView:

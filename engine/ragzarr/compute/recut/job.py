@@ -2,13 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from ragzarr._sizes import format_size
 from ragzarr.commit.snapshot import Snapshot
+from ragzarr.compute.progress import BYTES, Meter, Progress, metered
 from ragzarr.compute.recut import changes, planning, sorting
 from ragzarr.compute.recut.output import Uploader
 from ragzarr.compute.recut.planning import TensorPlan
@@ -26,9 +27,6 @@ from ragzarr.storage.base import Storage
 from ragzarr.tensor.cache import Cache
 
 logger = logging.getLogger(__name__)
-
-# Called with (bytes done, bytes in all).
-Progress = Callable[[int, int], object]
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ class Job:
         with ExitStack() as stack:
             for target in self._targets:
                 stack.callback(target.clean_up)
-            with _meter(self.plan.nbytes, progress) as meter:
+            with metered(progress, self.plan.nbytes, BYTES) as meter:
                 staged = [self._stage(at, temp_dir, meter) for at in range(len(self._targets))]
             return [
                 Dataset(
@@ -137,7 +135,7 @@ class Job:
             ]
 
     def _stage(
-        self, at: int, temp_dir: str | None, meter: Callable[[int], object]
+        self, at: int, temp_dir: str | None, meter: Meter
     ) -> tuple[Manifest, tuple[ShardGroup, ...]]:
         target, selection = self._targets[at], self._selections[at]
         done = sum(plan.nbytes for plans in self._plans[:at] for plan in plans)
@@ -146,7 +144,7 @@ class Job:
             for plan in self._plans[at]:
 
                 def report(share: float, done: int = done, size: int = plan.nbytes) -> None:
-                    meter(done + int(share * size))
+                    meter.reach(done + int(share * size))
 
                 copy = TensorCopy(
                     selection, plan, self._shares, temp_dir or target.temp_dir(), report
@@ -164,18 +162,3 @@ def checked_folder(temp_dir: str | os.PathLike[str] | None) -> str | None:
     if not isinstance(temp_dir, str | os.PathLike) or not os.path.isdir(temp_dir):
         raise ArgumentError(f"temp_dir must be a local folder that exists, not {temp_dir!r}.")
     return os.path.abspath(temp_dir)
-
-
-@contextmanager
-def _meter(total: int, progress: bool | Progress) -> Iterator[Callable[[int], object]]:
-    """Yields a function to call with the bytes done so far."""
-    if progress is True:
-        from tqdm import tqdm
-
-        with tqdm(total=total, unit="B", unit_scale=True) as bar:
-            yield lambda done: bar.update(done - bar.n)
-    elif callable(progress):
-        progress(0, total)
-        yield lambda done: progress(done, total)
-    else:
-        yield lambda done: None

@@ -12,7 +12,7 @@ from ragzarr.schema.fields.labels import BBox, ClassLabel
 from ragzarr.schema.fields.lists import List
 from ragzarr.schema.fields.strings import Bytes, Text
 
-__all__ = ["Audio", "BBox", "Bytes", "ClassLabel", "Field", "Image", "List", "Mask", "Text"]
+__all__ = ["Audio", "BBox", "Bytes", "ClassLabel", "Image", "List", "Mask", "Text"]
 
 _KINDS: dict[str, type[Field]] = {
     each.kind: each for each in (Audio, BBox, Bytes, ClassLabel, Image, List, Mask, Text)
