@@ -1,0 +1,1 @@
+"""ragzarr beside its peers. docs/benchmarking.md has the commands and the method."""
