@@ -12,7 +12,6 @@ from ragzarr.interop.dask import store, to_dask
 from tests.compute.transforming import RemoteScheduler, assert_holds, row, rows
 from tests.support.checks import noise, same, same_in_zarr
 from tests.support.seam import Watched
-from tests.test_docs import ROOT, run_page
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -166,8 +165,3 @@ def test_bad_input_touches_nothing(local):
         with pytest.raises(error, match=cause):
             store(tensors, local.url, schema=schema)
     assert local.keys() == []
-
-
-def test_the_manuals_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert run_page(ROOT / "docs" / "parallel.md")

@@ -2,7 +2,6 @@ import os
 import runpy
 import signal
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from ragzarr.errors import ArgumentError
 from ragzarr.schema.catalog import Catalog
 from tests.compute.transforming import SCHEMA, RemoteScheduler, assert_holds, maker, row, rows
 from tests.support.checks import noise, same
+from tests.test_docs import ROOT, run_page
 
 ray = pytest.importorskip("ray")
 pa = pytest.importorskip("pyarrow")
@@ -134,8 +134,14 @@ def test_arrow_types_decide_the_schema():
     assert ray_blocks.samples_of(columns["big"]) == [2**60 + 1, None]
 
 
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    pytest.importorskip("dask")
+    monkeypatch.chdir(tmp_path)
+    assert run_page(ROOT / "docs" / "parallel.md")
+
+
 def test_the_example_feeds_equal_reshuffled_shares(tmp_path):
-    example = runpy.run_path(Path(__file__).parents[2] / "docs/examples/ray_training.py")
+    example = runpy.run_path(ROOT / "docs/examples/ray_training.py")
     kept, reports = example["main"](tmp_path)
     assert len(kept) > 100
     for epoch in zip(*reports, strict=True):
