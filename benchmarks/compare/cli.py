@@ -17,7 +17,7 @@ from benchmarks.compare.running import run
 from benchmarks.compare.sources import REAL, SEEDED, WORKLOADS
 from benchmarks.compare.suites import OPERATIONS, SUITES
 
-FULL, QUICK = Effort(scale=1, repeats=5, seconds=0.1), Effort(scale=0.1, repeats=3, seconds=0.03)
+FULL, QUICK = Effort(scale=1, repeats=5, seconds=0.05), Effort(scale=0.1, repeats=3, seconds=0.02)
 QUICK_SUITES = ("local", "checksums")
 RESULTS = Path(__file__).parents[1] / "results"
 CHOICES = {"suites": SUITES, "workloads": WORKLOADS, "operations": OPERATIONS, "systems": SYSTEMS}

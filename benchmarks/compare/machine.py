@@ -10,19 +10,25 @@ from pathlib import Path
 # glibc raises these thresholds as a process frees large blocks, and until then it faults in fresh
 # pages for each one. Every worker starts with the values at which they end.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
+SWITCHES = ("RAGZARR_THREADS", "RAGZARR_OBSTORE")
 
 
 class UnsupportedError(Exception):
     """A figure cannot be taken here, for the reason given."""
 
 
+def cores():
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
 def describe():
+    """The machine, and those of ragzarr's switches that are set."""
     info = Path("/proc/cpuinfo")
     model = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
     processor = model[1] if model else platform.machine()
-    return (
-        f"{os.cpu_count()} x {processor}, {platform.system()}, Python {platform.python_version()}"
-    )
+    parts = [f"{cores()} x {processor}", platform.system(), f"Python {platform.python_version()}"]
+    return ", ".join(parts + [f"{key}={os.environ[key]}" for key in SWITCHES if key in os.environ])
 
 
 def _descriptors(paths):

@@ -39,7 +39,7 @@ OPERATIONS = {
 WARM = ("size", "scan", "batches", "single", "padded", "open", "write")
 COLD = tuple(name for name in OPERATIONS if name.startswith("cold-"))
 
-_ON_DISK = tuple(name for name in SYSTEMS if name != "s3fs")
+_ON_DISK = tuple(name for name, system in SYSTEMS.items() if system.disks)
 _ON_BUCKETS = tuple(name for name, system in SYSTEMS.items() if system.buckets)
 _WITH_ZSTD = tuple(name for name, system in SYSTEMS.items() if system.zstd)
 

@@ -25,9 +25,10 @@ class NoFigureError(Exception):
 
 def version(system):
     try:
-        return [importlib.metadata.version(package) for package in system.packages].pop(0)
+        found = [importlib.metadata.version(package) for package in system.packages]
     except importlib.metadata.PackageNotFoundError as error:
         raise NoFigureError("skipped", f"{error.name} is not installed") from None
+    return found[0]
 
 
 @functools.cache
@@ -41,12 +42,13 @@ def _without_network():
 class Worker:
     def __init__(self, system, cores=None):
         self.version = version(system)
+        threads = {"RAGZARR_THREADS": str(cores)} if cores else {}
         self.process = subprocess.Popen(
             [*(_without_network() if system.offline else []), sys.executable, "-m", __spec__.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parents[2],
-            env=os.environ | machine.ALLOCATOR,
+            env=os.environ | machine.ALLOCATOR | threads,
         )
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(self.process.pid, sorted(os.sched_getaffinity(0))[:cores])
@@ -80,6 +82,8 @@ def _serve():
             result = "ok", call(*arguments)
         except machine.UnsupportedError as error:
             result = "skipped", str(error)
+        except ModuleNotFoundError as error:
+            result = "skipped", f"{error.name} is not installed"
         except WrongValuesError as error:
             result = "wrong", str(error)
         except Exception as error:  # noqa: BLE001 (a peer's failure must not end the run)

@@ -9,6 +9,7 @@ class System:
     label: str
     adapter: str  # "module.Class" in this package
     packages: tuple[str, ...]  # what pip must have installed; the first gives the version
+    disks: bool = True
     buckets: bool = False
     zstd: bool = False
     offline: bool = False  # runs only in a process without a network
@@ -20,8 +21,15 @@ class System:
 
 SYSTEMS = {
     "ragzarr": System("ragzarr", "ragzarr.Ragzarr", ("ragzarr",), buckets=True, zstd=True),
+    "no-obstore": System(
+        "ragzarr without obstore",
+        "ragzarr.WithoutObstore",
+        ("ragzarr", "obstore"),
+        disks=False,
+        buckets=True,
+    ),
     "floor": System("flat file", "floor.Floor", ("numpy",)),
-    "s3fs": System("bare s3fs", "s3fs.Bare", ("s3fs",), buckets=True),
+    "s3fs": System("bare s3fs", "s3fs.Bare", ("s3fs",), disks=False, buckets=True),
     "arrow": System("Arrow, mapped", "arrow.Arrow", ("pyarrow",)),
     "lance": System("Lance", "lance.Lance", ("pylance",), buckets=True, zstd=True),
     "arrayrecord": System("ArrayRecord", "arrayrecord.ArrayRecord", ("array-record",), zstd=True),

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 ZSTD_LEVEL = 1
+CONNECTIONS = 128  # requests in flight, which is ragzarr's default
 
 
 class Adapter:

@@ -10,7 +10,8 @@ import math
 
 from benchmarks.compare.adapters.base import Adapter, pad
 
-PADDED_BYTES = 256 * 2**20  # they get as many of the first rows as pad to this
+# They get as many of the first rows as pad to this, up to so many.
+PADDED_BYTES, PADDED_ROWS = 128 * 2**20, 20_000
 
 
 class Padded(Adapter):
@@ -26,7 +27,8 @@ class Padded(Adapter):
     @classmethod
     def most_rows(cls, workload):
         tensor = workload.tensor
-        return PADDED_BYTES // (math.prod(tensor.max_shape) * tensor.dtype.itemsize)
+        row_bytes = math.prod(tensor.max_shape) * tensor.dtype.itemsize
+        return min(PADDED_ROWS, PADDED_BYTES // row_bytes)
 
     def blocks(self, samples, rows):
         """Yields each `rows` samples as a region and its array. Whole chunks need no read first."""

@@ -1,4 +1,9 @@
-"""ragzarr as it comes, which verifies a checksum on every read."""
+"""ragzarr as it comes, which verifies a checksum on every read.
+
+Only `compression` is set, since the default would compress some samples of an uncompressed run.
+"""
+
+import os
 
 import ragzarr as rz
 from benchmarks.compare.adapters.base import Adapter
@@ -12,11 +17,9 @@ class Ragzarr(Adapter):
         return self.bucket and self.bucket.s3fs_options
 
     def create(self):
-        tensor = self.tensor
-        if self.zstd:
-            tensor = rz.Tensor(
-                tensor.shape, tensor.dtype, max_shape=tensor.max_shape, compression="zstd"
-            )
+        shape, most = self.tensor.shape, self.tensor.max_shape
+        compression = "zstd" if self.zstd else None
+        tensor = rz.Tensor(shape, self.dtype, max_shape=most, compression=compression)
         return rz.create(self.path, {"x": tensor}, durable=self.fsync, storage_options=self.options)
 
     def write(self, samples):
@@ -47,3 +50,9 @@ class Ragzarr(Adapter):
 
     def padded(self, rows):
         return self.reader.padded(rows)[0]
+
+
+class WithoutObstore(Ragzarr):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        os.environ["RAGZARR_OBSTORE"] = "0"

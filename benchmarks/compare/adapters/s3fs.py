@@ -8,11 +8,10 @@ import itertools
 import numpy as np
 import s3fs
 
-from benchmarks.compare.adapters.base import Adapter
+from benchmarks.compare.adapters.base import CONNECTIONS, Adapter
 
 OBJECT_BYTES, OBJECT_ROWS = 32 * 2**20, 8192
 PIECE_BYTES = 16 * 2**20
-CONNECTIONS = 128
 
 
 class Bare(Adapter):

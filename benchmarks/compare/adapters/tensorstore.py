@@ -9,7 +9,7 @@ import itertools
 
 import tensorstore as ts
 
-from benchmarks.compare.adapters.base import ZSTD_LEVEL
+from benchmarks.compare.adapters.base import CONNECTIONS, ZSTD_LEVEL
 from benchmarks.compare.adapters.padding import Padded
 
 
@@ -28,7 +28,7 @@ class TensorStore(Padded):
                 "path": f"{prefix}/",
                 "aws_region": self.bucket.region,
                 "aws_credentials": {"type": "environment"},
-                "s3_request_concurrency": {"limit": 128},
+                "s3_request_concurrency": {"limit": CONNECTIONS},
             }
             if self.bucket.endpoint:
                 store["endpoint"] = self.bucket.endpoint

@@ -9,12 +9,12 @@ import asyncio
 import zarr
 from zarr.codecs import ZstdCodec
 
-from benchmarks.compare.adapters.base import ZSTD_LEVEL
+from benchmarks.compare.adapters.base import CONNECTIONS, ZSTD_LEVEL
 from benchmarks.compare.adapters.padding import Padded
 
 BLOCK_CHUNKS = 32  # rows of chunks in one write
 
-zarr.config.set({"async.concurrency": 128})
+zarr.config.set({"async.concurrency": CONNECTIONS})
 
 
 class Zarr(Padded):
