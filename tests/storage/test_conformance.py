@@ -11,9 +11,11 @@ from ragzarr.storage.base import ChangedError
 AWKWARD = "Sepal Length/价格 #1?+%20&[*]:=/c.0"
 
 
-@pytest.fixture
-def storage(place):
-    return place.storage()
+@pytest.fixture(params=["local", "memory", "moto", "gcs", "minio obstore", "minio signed"])
+def storage(request, new_place, choose_transport):
+    kind, _, transport = request.param.partition(" ")
+    choose_transport(transport or "obstore")
+    return new_place(kind).storage()
 
 
 def read(storage, spans):

@@ -30,7 +30,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle_any(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        seen = Seen(self.command, self.path, dict(self.headers), body)
+        headers = {name.title(): value for name, value in self.headers.items()}
+        seen = Seen(self.command, self.path, headers, body)
         self.server.seen.append(seen)
         answer = self.server.intercept(seen) or self.server.answer(seen)
         if answer == "hang up":

@@ -1,10 +1,11 @@
 """What S3 and GCS share: a bucket and a prefix, conditional writes, and paged listings."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ragzarr.errors import ArgumentError, NotFoundError
+from ragzarr.format.types import Buffer
 from ragzarr.storage.base import Entry
 from ragzarr.storage.cache import DiskCache
 from ragzarr.storage.remote import RemoteStorage
@@ -78,3 +79,17 @@ def _accepted(request: Callable[..., None], *arguments: Any) -> bool:
     except RefusedError:
         return False
     return True
+
+
+def in_parts(pieces: Iterable[Buffer], size: int) -> Iterator[tuple[bytes, bool]]:
+    """(bytes, whether they are the last): parts of exactly `size`, then one of up to that."""
+    held: list[Buffer] = []
+    room = size
+    for piece in pieces:
+        while len(piece) > room:
+            view = memoryview(piece)
+            yield b"".join([*held, view[:room]]), False
+            held, piece, room = [], view[room:], size
+        held.append(piece)
+        room -= len(piece)
+    yield b"".join(held), True

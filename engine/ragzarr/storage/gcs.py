@@ -14,8 +14,7 @@ from ragzarr._extras import require
 from ragzarr.errors import AccessError, StorageError
 from ragzarr.format.types import Buffer
 from ragzarr.storage.base import Entry
-from ragzarr.storage.bucket import BucketStorage
-from ragzarr.storage.remote import in_parts
+from ragzarr.storage.bucket import BucketStorage, in_parts
 from ragzarr.storage.replies import EMPTY, RefusedError, Reply, receive
 
 _BINARY = {"Content-Type": "application/octet-stream"}

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from ragzarr.storage.base import Blob, Span
 
-_GAP = 32 * 1024  # fetching this much for nothing costs less than another request
+# Fetching a gap for nothing costs less time than another request. Wide ones cost bandwidth and
+# memory that a caller would notice, so they are rationed.
+_NARROW = 32 * 2**10
+_WIDE = 256 * 2**10
+_WASTE_IN_REQUEST = 2**20
+_WASTE_IN_PLAN = 4 * 2**20
+
 _MOST = 16 * 2**20  # beyond this, requests side by side are faster than one
 
 
@@ -14,22 +20,40 @@ class Request:
     blob: Blob
     start: int
     stop: int
-    shared: bool = False  # whether two spans want the same byte
+    wasted: int = 0  # bytes that no span wants
+    overlaps: bool = False  # whether two spans want the same byte
+
+    @property
+    def shared(self) -> bool:
+        """Whether spans must be copied out, since views would alias or keep much waste alive."""
+        return self.overlaps or 8 * self.wasted > self.stop - self.start
 
 
-def merge_spans(spans: Sequence[Span]) -> tuple[list[Request], list[int]]:
-    """Requests in the order in which the spans first need them, and each span's request."""
+def merge_spans(spans: Sequence[Span], *, frugal: bool = False) -> tuple[list[Request], list[int]]:
+    """Requests in the order in which the spans first need them, and each span's request.
+
+    If `frugal`, no wide gap is fetched.
+    """
     merged: list[Request] = []
     found = [0] * len(spans)
+    spare = 0 if frugal else _WASTE_IN_PLAN
     for position in sorted(range(len(spans)), key=lambda at: (id(spans[at][0]), spans[at][1])):
         blob, start, length = spans[position]
-        last = merged[-1] if merged else None
-        near = last and last.blob is blob and start <= last.stop + _GAP
-        if last and near and start + length <= max(last.start + _MOST, last.stop):
-            last.shared |= start < last.stop
+        last = merged[-1] if merged and merged[-1].blob is blob else None
+        if last and _joins(last, start, start + length, spare):
+            gap = max(start - last.stop, 0)
+            spare -= gap
+            last.wasted += gap
+            last.overlaps |= start < last.stop
             last.stop = max(last.stop, start + length)
         else:
             merged.append(Request(blob, start, start + length))
         found[position] = len(merged) - 1
     order = {number: rank for rank, number in enumerate(dict.fromkeys(found))}
     return [merged[number] for number in order], [order[number] for number in found]
+
+
+def _joins(request: Request, start: int, stop: int, spare: int) -> bool:
+    gap = start - request.stop
+    near = gap <= _NARROW or gap <= min(_WIDE, spare, _WASTE_IN_REQUEST - request.wasted)
+    return near and stop <= max(request.start + _MOST, request.stop)

@@ -31,7 +31,7 @@ _FIRST_WAIT = 0.1  # seconds, doubled each time: about 3 in all, which outlasts 
 _AHEAD_BYTES = 128 * 2**20  # fetched ahead of a reader
 
 
-class _Object(Blob):
+class RemoteBlob(Blob):
     __slots__ = ("key", "mark", "size", "storage", "token")
 
     def __init__(self, storage: "RemoteStorage", key: str, size: int, token: str | None) -> None:
@@ -44,6 +44,15 @@ class _Object(Blob):
 
     def recognise_by(self, start: int, mark: bytes) -> None:
         self.mark = start, mark
+
+    def check(self, reply: Reply | None, start: int, stop: int) -> Reply | None:
+        """The reply to a request for that range; None unless it is of this version."""
+        # Some servers ignore the condition, so look at what they say they sent.
+        if reply is None or reply.size != self.size or self.token not in (None, reply.token):
+            return None
+        if not reply.start <= start < stop <= reply.start + len(reply.data):
+            raise PassingError("the reply held another range")
+        return reply
 
 
 class _Gone(Blob):
@@ -159,30 +168,34 @@ class RemoteStorage(Storage):
             found = self._run(key, lambda: self._head(key))
             if found is None:
                 return None
-            blob, length = _Object(self, key, *found), min(tail, found[0])
+            blob, length = RemoteBlob(self, key, *found), min(tail, found[0])
             try:
                 if blob.token is not None and length:
                     return blob, blob.read(blob.size - length, length)
             except ChangedError:
                 pass
         reply = self._run(key, lambda: self._fetch(key, f"bytes=-{tail}", None))
-        return None if reply is None else (_Object(self, key, reply.size, reply.token), reply.data)
+        return (
+            None if reply is None else (RemoteBlob(self, key, reply.size, reply.token), reply.data)
+        )
 
     def gather(self, spans: Sequence[Span]) -> Iterable[Blob]:
         ready: list[Blob | None] = [self._at_hand(*span) for span in spans]
         wanted = [position for position, blob in enumerate(ready) if blob is None]
-        requests, which = merge_spans([spans[position] for position in wanted])
+        # A gap may be in the cache already, which is there to save downloads.
+        frugal = self._cache is not None
+        requests, which = merge_spans([spans[position] for position in wanted], frugal=frugal)
         return self._deliver(ready, requests, which)
 
     def _at_hand(self, blob: Blob, start: int, length: int) -> Blob | None:
-        if not isinstance(blob, _Object):
+        if not isinstance(blob, RemoteBlob):
             return blob
         if self._cache is None or blob.token is None:
             return None
         data = self._cache.get(self._version(blob), start, length)
         return None if data is None else HeldBlob(data, start)
 
-    def _version(self, blob: _Object) -> str:
+    def _version(self, blob: RemoteBlob) -> str:
         return f"{self.where(blob.key)}\n{blob.token}\n{blob.size}"
 
     def _deliver(
@@ -216,13 +229,16 @@ class RemoteStorage(Storage):
 
     def _start(self, request: Request) -> Future[Blob]:
         blob = request.blob
-        assert isinstance(blob, _Object)
+        assert isinstance(blob, RemoteBlob)
         # In the cache, the few extra bytes close the gap to the next chunk.
         stop = min(request.stop + (16 if self._cache else 0), blob.size)
-        fetch = partial(self._range, blob, request.start, stop, request.shared)
+        return self._start_range(blob, request.start, stop, request.shared)
+
+    def _start_range(self, blob: RemoteBlob, start: int, stop: int, shared: bool) -> Future[Blob]:
+        fetch = partial(self._range, blob, start, stop, shared)
         return self._submit(partial(self._retrying, blob.key, fetch))
 
-    async def _range(self, blob: _Object, start: int, stop: int, shared: bool) -> Blob:
+    async def _range(self, blob: RemoteBlob, start: int, stop: int, shared: bool) -> Blob:
         reply = await self._exact(blob, start, stop)
         if reply and blob.token is None and blob.mark is not None and blob.mark[1]:
             at, mark = blob.mark  # versions never return, so the same mark means no change
@@ -231,33 +247,14 @@ class RemoteStorage(Storage):
                 reply = None
         return reply.blob(shared=shared) if reply else _Gone(self.where(blob.key))
 
-    async def _exact(self, blob: _Object, start: int, stop: int) -> Reply | None:
+    async def _exact(self, blob: RemoteBlob, start: int, stop: int) -> Reply | None:
         reply = await self._fetch(blob.key, f"bytes={start}-{stop - 1}", blob.token)
-        # Some servers ignore the condition, so look at what they say they sent.
-        if reply is None or reply.size != blob.size or blob.token not in (None, reply.token):
-            return None
-        if not reply.start <= start < stop <= reply.start + len(reply.data):
-            raise PassingError("the reply held another range")
-        return reply
+        return blob.check(reply, start, stop)
 
     def _keep(self, request: Request, fetched: Blob) -> Blob:
         blob = request.blob
-        assert isinstance(blob, _Object)
+        assert isinstance(blob, RemoteBlob)
         if self._cache is not None and blob.token is not None and isinstance(fetched, HeldBlob):
             data = fetched.read(request.start, fetched.size - request.start)
             self._cache.put(self._version(blob), request.start, data)
         return fetched
-
-
-def in_parts(pieces: Iterable[Buffer], size: int) -> Iterator[tuple[bytes, bool]]:
-    """(bytes, whether they are the last): parts of exactly `size`, then one of up to that."""
-    held: list[Buffer] = []
-    room = size
-    for piece in pieces:
-        while len(piece) > room:
-            view = memoryview(piece)
-            yield b"".join([*held, view[:room]]), False
-            held, piece, room = [], view[room:], size
-        held.append(piece)
-        room -= len(piece)
-    yield b"".join(held), True

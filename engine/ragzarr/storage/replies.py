@@ -42,10 +42,28 @@ class Reply(NamedTuple):
 EMPTY = Reply(b"", 0, 0)
 
 
+class RangeBody:
+    """Collects a range straight into the memory that its samples will be views of."""
+
+    def __init__(self, start: int, stop: int) -> None:
+        self._start = start
+        self._done = start % 16
+        self._memory = scratch(self._done + stop - start)
+
+    def add(self, piece: Buffer) -> None:
+        self._memory[self._done : self._done + len(piece)] = piece
+        self._done += len(piece)
+
+    def reply(self, size: int, token: str | None) -> Reply:
+        if self._done != len(self._memory):
+            raise PassingError("the reply was cut short")
+        return Reply(self._memory[self._start % 16 :], self._start, size, token, self._memory)
+
+
 async def receive(
     read: Callable[[int], Awaitable[bytes]], content_range: str | None, token: str | None
 ) -> Reply:
-    """Read a body. A range goes straight into the memory that its samples will be views of."""
+    """Read a body, whole or a range."""
     match = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", content_range or "")
     if match is None:
         pieces = []
@@ -54,11 +72,7 @@ async def receive(
         data = b"".join(pieces)
         return Reply(data, 0, len(data), token)
     start, last, size = map(int, match.groups())
-    done = skew = start % 16
-    memory = scratch(skew + last + 1 - start)
+    body = RangeBody(start, last + 1)
     while piece := await read(2**20):
-        memory[done : done + len(piece)] = piece
-        done += len(piece)
-    if done != len(memory):
-        raise PassingError("the reply was cut short")
-    return Reply(memory[skew:], start, size, token, memory)
+        body.add(piece)
+    return body.reply(size, token)

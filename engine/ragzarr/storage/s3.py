@@ -2,18 +2,24 @@
 
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any
 
+from ragzarr import _forking
 from ragzarr._extras import require
 from ragzarr.errors import AccessError, StorageError
 from ragzarr.format.types import Buffer
-from ragzarr.storage.base import Entry
-from ragzarr.storage.bucket import BucketStorage
-from ragzarr.storage.remote import CONNECTIONS, in_parts
+from ragzarr.storage.base import Blob, Entry
+from ragzarr.storage.bucket import BucketStorage, in_parts
+from ragzarr.storage.obstores import ObstoreTransport, threads
+from ragzarr.storage.remote import CONNECTIONS, RemoteBlob
 from ragzarr.storage.replies import EMPTY, PassingError, RefusedError, Reply, receive
+from ragzarr.storage.shortcut import Shortcut
+from ragzarr.storage.signing import SignedTransport
 
 _COPY_BYTES = 5 * 2**30  # the most that S3 copies in one request
 _ABSENT = ("NoSuchKey", "NotFound", "404", "NoSuchUpload", "PreconditionFailed", "412")
@@ -25,6 +31,11 @@ class S3Storage(BucketStorage):
     def _sizes(self) -> dict[str, int | None]:
         """Of the objects staged here, which saves a request when each is copied."""
         return {}
+
+    @cached_property
+    def _shortcuts(self) -> dict[int, Shortcut]:
+        """By process, as the clients are."""
+        return defaultdict(Shortcut)
 
     def _connect(self) -> Any:
         s3fs = require("s3fs", "s3")
@@ -89,9 +100,40 @@ class S3Storage(BucketStorage):
                 return EMPTY
             raise
         try:
+            client = await self._fs.get_s3(self._bucket)
+            self._shortcuts[_forking.generation].learn(client, reply["Body"], self._name(key))
             return await receive(reply["Body"].read, reply.get("ContentRange"), reply.get("ETag"))
         finally:
             reply["Body"].close()
+
+    def _start_range(self, blob: RemoteBlob, start: int, stop: int, shared: bool) -> Future[Blob]:
+        shortcut = self._shortcuts[_forking.generation]
+        if shortcut.due:
+            self._run(blob.key, shortcut.renew)
+        patiently = partial(super()._start_range, blob, start, stop, shared)
+        transport, token = shortcut.transport, blob.token
+        if token is None or not isinstance(transport, ObstoreTransport):
+            return patiently()
+
+        def fetch() -> Blob:
+            with shortcut.trying(transport):
+                reply = transport.get(self._name(blob.key), start, stop, token)
+                if blob.check(reply, start, stop):
+                    return reply.blob(shared=shared)
+            return patiently().result()
+
+        try:
+            return threads().submit(fetch)
+        except RuntimeError:  # Python starts no work in a pool once the main thread has ended
+            return patiently()
+
+    async def _exact(self, blob: RemoteBlob, start: int, stop: int) -> Reply | None:
+        shortcut = self._shortcuts[_forking.generation]
+        if blob.token is not None and isinstance(transport := shortcut.transport, SignedTransport):
+            with shortcut.trying(transport):
+                reply = await transport.get(self._name(blob.key), start, stop, blob.token)
+                return blob.check(reply, start, stop)
+        return await super()._exact(blob, start, stop)
 
     async def _head(self, key: str) -> tuple[int, str | None] | None:
         try:
