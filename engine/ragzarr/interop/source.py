@@ -145,7 +145,10 @@ class Source:
         numbered, size = enumerate(self._items), 1 if self._large else _CHECKED_AT_ONCE
         groups = iter(lambda: list(itertools.islice(numbered, size)), [])
         bad: dict[int, str] = {}
-        with open_runner(scheduler, workers) as runner, metered(progress, total) as meter:
+        with (
+            open_runner(scheduler, workers) as runner,
+            metered(progress, total, label="checking") as meter,
+        ):
             check = partial(_check, read, Catalog.parse(self.schema))
             for count, found in runner.map(check, groups):
                 bad.update(found)
