@@ -81,7 +81,8 @@ def open_source(source: Any, options: Options) -> Array:
     marks = ("zarr.json", ".zarray", ".zgroup")
     if place.local and not any(os.path.exists(os.path.join(path, mark)) for mark in marks):
         return open_folder(path)
-    from ragzarr.blocks.zarrs import Store, open_zarr
+    from ragzarr.blocks.store import Store
+    from ragzarr.blocks.zarrs import open_zarr
 
     return open_zarr(Store(path, options))
 
@@ -113,7 +114,8 @@ def open_target(
         return Hdf5Target(place.path, place.dataset, like, chunks, overwrite)
     assert chunks is not None
     if kind == "zarr":
-        from ragzarr.blocks.zarrs import Store, ZarrTarget
+        from ragzarr.blocks.store import Store
+        from ragzarr.blocks.zarrs import ZarrTarget
 
         return ZarrTarget(Store(place.path, options), like, chunks, zstd, overwrite)
     return FolderTarget(place.path, kind.removesuffix("-blocks"), like, chunks, overwrite)

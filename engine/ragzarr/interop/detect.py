@@ -2,7 +2,7 @@
 
 from ragzarr.errors import ArgumentError
 from ragzarr.format import keys
-from ragzarr.interop import arrow_in, coco, folders, hub1, jsonl, numpy_export, numpy_in
+from ragzarr.interop import arrow_in, coco, folders, hub1, jsonl, numpy_in, numpy_manifest
 from ragzarr.interop.files import ARCHIVES, Tree, is_hidden
 
 _SUFFIXES = {
@@ -18,7 +18,7 @@ FORMATS = (*_SUFFIXES, "coco", "hub1")
 
 
 def detect(tree: Tree) -> str:
-    if numpy_export.MANIFEST in tree.keys and numpy_export.read_manifest(tree):
+    if numpy_manifest.read_manifest(tree):
         return "numpy"
     if found := _of_file(tree) if tree.single else _of_layout(tree):
         return found

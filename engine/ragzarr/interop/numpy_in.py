@@ -14,7 +14,7 @@ import numpy as np
 
 from ragzarr.compute.steps import Columns
 from ragzarr.format.types import Array
-from ragzarr.interop import numpy_export
+from ragzarr.interop import numpy_manifest
 from ragzarr.interop.files import Options, Path, SourceError, Tree, locate
 from ragzarr.interop.nesting import Refused, attempt, list_of
 from ragzarr.interop.npyfiles import NpyArray, aligned, arrays_in
@@ -76,8 +76,8 @@ def from_numpy(
     array is one sample.
     """
     tree, skips = locate(source, storage_options), Skips(skip_errors)
-    if manifest := numpy_export.read_manifest(tree):
-        return numpy_export.from_manifest(tree, manifest, exclude, skips)
+    if manifest := numpy_manifest.read_manifest(tree):
+        return numpy_manifest.from_manifest(tree, manifest, exclude, skips)
     files, ignored = tree.pick(SUFFIXES, "NumPy files")
     arrays: list[NpyArray] = []
     for file in files:
