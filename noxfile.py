@@ -87,8 +87,14 @@ def package(session):
 
 @nox.session
 def bench(session):
-    """`nox -s bench -- NAME [ARGUMENT ...]` runs one benchmark; see docs/performance.md."""
-    install(session, f"{LIGHT},dask,ray", "bench", "frameworks")
-    chosen = [session.posargs] if session.posargs else [["local"], ["memory"], ["buckets"]]
-    for name, *arguments in chosen:
-        session.run("python", "-m", f"benchmarks.{name}", *arguments)
+    """ragzarr beside its peers, or `-- NAME` for another benchmark; see docs/benchmarking.md."""
+    name, *arguments = session.posargs or ["compare"]
+    if name.startswith("-") or name in ("local", "buckets"):
+        name, arguments = "compare", session.posargs
+    if name == "compare":
+        install(session, LIGHT, "bench", "peers")
+    else:
+        install(session, f"{LIGHT},dask,ray", "bench", "frameworks")
+    session.run("python", "-m", f"benchmarks.{name}", *arguments)
+    if not session.posargs:
+        session.run("python", "-m", "benchmarks.memory")

@@ -22,10 +22,11 @@ QUICK_SUITES = ("local", "checksums")
 RESULTS = Path(__file__).parents[1] / "results"
 CHOICES = {"suites": SUITES, "workloads": WORKLOADS, "operations": OPERATIONS, "systems": SYSTEMS}
 GROUPS = {"seeded": SEEDED, "real": REAL}
+ROUTES = {"direct": "minio", "delayed": "delayed"}
 
 
 def _parser():
-    parser = argparse.ArgumentParser("nox -s bench -- compare", description=__doc__)
+    parser = argparse.ArgumentParser("nox -s bench --", description=__doc__)
     add = parser.add_argument
     for what, names in CHOICES.items():
         names = [*names, *(GROUPS if what == "workloads" else ())]
@@ -39,6 +40,26 @@ def _parser():
     add("--out", type=Path, help="for the three files; adds to a results.csv that is there")
     add("--report", nargs="+", metavar="CSV", help="measure nothing, and report on these files")
     return parser
+
+
+def _spelled_out(arguments):
+    """Expands the short forms: `local [--no-zarr] [WORKLOAD ...]` and `buckets [ROUTE] [...]`."""
+    match arguments:
+        case ["local", *words]:
+            suites = ["local"]
+            systems = ["ragzarr", "floor", *([] if "--no-zarr" in words else ["zarr"])]
+            operations = ["size", "scan", "batches", "single", "write", "append"]
+            words = [word for word in words if word != "--no-zarr"]
+        case ["buckets", *words]:
+            suites = [ROUTES[word] for word in words if word in ROUTES] or ROUTES.values()
+            systems, operations = ["ragzarr", "s3fs"], ["scan", "batches", "write"]
+            words = [word for word in words if word not in ROUTES]
+        case _:
+            return arguments
+    if not words or words[0].startswith("-"):
+        words = ["seeded", *words]
+    chosen = ["--suites", *suites, "--systems", *systems, "--operations", *operations]
+    return [*chosen, "--workloads", *words]
 
 
 def _effort(options):
@@ -124,7 +145,7 @@ def _publish(found, out):
 def main(arguments):
     """Returns 1 if a system failed or read wrong values. A missed target is not an error."""
     parser = _parser()
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(_spelled_out(arguments))
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that it cleans up
     try:
         found, out = _select(options) if options.report else _measure(options)

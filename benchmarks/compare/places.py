@@ -7,13 +7,19 @@ import tempfile
 import uuid
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import restore_environment
 from tests.support import servers
 from tests.support.delay import delayed
 
 PREFIX = "ragzarr-bench-"
+MEMORY, MEMORY_BYTES = "/dev/shm", 8 * 2**30  # MinIO keeps what is deleted for some minutes
+
+# A user's own settings, which would turn a library away from MinIO, or spoil its signature.
+_LEADS_ELSEWHERE = re.compile(r"(?i)\w+_PROXY|AWS_(\w*PROFILE|\w+_TOKEN|REGION|ENDPOINT\w*)")
 
 
 class UnusableError(Exception):
@@ -92,10 +98,20 @@ def folder(parent=None):
         yield Folder(os.path.abspath(root))
 
 
+@cache
+def in_memory():
+    """Whether there is room for MinIO's data in memory, where the disk's speed plays no part."""
+    return os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > MEMORY_BYTES
+
+
 @contextmanager
 def minio(*, delay):
     with ExitStack() as stack:
-        options = stack.enter_context(servers.minio())
+        stack.enter_context(mock.patch.dict(os.environ))
+        for name in filter(_LEADS_ELSEWHERE.fullmatch, list(os.environ)):
+            del os.environ[name]
+        with mock.patch.object(tempfile, "tempdir", MEMORY if in_memory() else tempfile.tempdir):
+            options = stack.enter_context(servers.minio())
         if delay:
             options = stack.enter_context(delayed(options))
         yield Bucket(f"s3://{servers.BUCKET}/bench", options["endpoint_url"], "us-east-1")
@@ -110,8 +126,7 @@ def own_bucket(url, endpoint):
         )
     from botocore.exceptions import BotoCoreError, ClientError
 
-    before = dict(os.environ)
-    try:
+    with mock.patch.dict(os.environ):
         try:
             place = _sign_in(f"{url.rstrip('/')}/{PREFIX}{uuid.uuid4().hex}", endpoint)
             place.size(place.root)
@@ -121,9 +136,6 @@ def own_bucket(url, endpoint):
             yield place
         finally:
             place.remove(place.root)
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 def _sign_in(root, endpoint):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from benchmarks.compare import sources
 from benchmarks.compare.adapters import SYSTEMS
 from benchmarks.compare.results import Result
-from benchmarks.compare.suites import OPERATIONS
+from benchmarks.compare.suites import OPERATIONS, takes_part
 from benchmarks.compare.worker import NoFigureError, Worker
 
 SLOW_SECONDS, SLOW_REPEATS = 0.5, 3  # a system whose turns take longer gets only so many
@@ -37,13 +37,11 @@ def race(name, suite, workload, place, effort):
         for system in suite.systems
         for times in suite.times
     ]
-    place = replace(place, root=f"{place.root}/{name}-{workload.name}")
     with ExitStack() as stack:
-        stack.callback(place.remove, place.root)
         _start(entrants, suite, workload, place, effort, stack)
         order = random.Random(0)
         for operation in OPERATIONS:
-            able = [e for e in entrants if operation != "append" or e.result.system == "ragzarr"]
+            able = [each for each in entrants if takes_part(each.result.system, operation)]
             if operation in suite.operations and able:
                 yield _rounds(able, operation, effort, order)
 

@@ -17,6 +17,11 @@ ragzarr, and the spread is a line's typical gap from its fastest round to its sl
 _UNITS = {EACH: ("µs a sample", 1e6), "seconds": ("ms", 1e3), "bytes": ("MB", 1e-6)}
 
 
+def _unit(name):
+    """The unit in which a figure is shown, and the factor to it."""
+    return _UNITS.get(name, (name, 1))
+
+
 def markdown(results):
     found = {result.workload for result in results.values()}
     workloads = [name for name in SEEDED + REAL if name in found]
@@ -33,10 +38,10 @@ def markdown(results):
 
 
 def tally(results):
-    """A table of how many cells meet each target."""
+    """A table of how many cells meet each target of the suites that were run."""
     rows, suites = [], {result.suite for result in results.values()}
     for title, lines in targets.judge(results).items():
-        if next(iter(lines)).suite == "bucket" and "bucket" not in suites:
+        if next(iter(lines)).suite not in suites:
             continue
         cells = [pair for cells in lines.values() for pair in cells.items()]
         counts = []
@@ -45,16 +50,20 @@ def tally(results):
             counts += [len(lost) - sum(lost), f"**{sum(lost)}**" if any(lost) else 0]
         rows.append([title, *counts, sum(cell is None for _, cell in cells)])
     heads = ["Target", "Seeded: met", "missed", "Real sets: met", "missed", "Not measured"]
-    return _table(heads, rows)
+    return _table(heads, rows) if rows else "These suites have no targets."
 
 
 def _target(lines, workloads):
     shown = [name for name in workloads if any(name in cells for cells in lines.values())]
     rows = [
-        [line.label, number(line.limit), *(_cell(cells[w]) if w in cells else "" for w in shown)]
+        [line.label, _limits(line), *(_cell(cells[w]) if w in cells else "" for w in shown)]
         for line, cells in lines.items()
     ]
     return _table(["", "Limit", *shown], rows)
+
+
+def _limits(line):
+    return ", ".join(dict.fromkeys(f"{line.limit_of(name):.3g}" for name in line.workloads))
 
 
 def _cell(cell):
@@ -75,18 +84,18 @@ def _figures(results, suite, workloads):
         if shown:
             order = sorted(lines, key=lambda key: (list(SYSTEMS).index(key[0]), key[1]))
             rows = [_figure_row(lines, *key, shown, about.unit) for key in order]
-            yield _table([about.label.capitalize(), *shown, "Spread"], rows)
+            title = f"{about.label.capitalize()} ({_unit(about.unit)[0]})"
+            yield _table([title, *shown, "Spread"], rows)
 
 
 def _figure_row(lines, system, times, workloads, unit):
     theirs, ours = lines[system, times], lines.get(("ragzarr", times))
     label = SYSTEMS[system].label + (f", {times} times the rows" if times > 1 else "")
     if system == "ragzarr" or not ours or unit not in (EACH, "seconds"):
-        name, factor = _UNITS.get(unit, (unit, 1))
-        label = f"{label}: {name}"
+        factor = _unit(unit)[1]
         cells = [number(theirs[w].median * factor) if w in theirs else "?" for w in workloads]
     else:
-        label = f"/ {label}"
+        label = f"ratio to {label}"
         cells = [_ratio(targets.ratio(ours.get(w), theirs.get(w))) for w in workloads]
     spreads = [spread(result) for result in theirs.values() if result.repeats > 1]
     return [label, *cells, f"{statistics.median(spreads):.0%}" if spreads else ""]
@@ -169,7 +178,7 @@ def spread(result):
 def progress(results):
     """One line for the results of one operation."""
     first = results[0]
-    unit, factor = _UNITS.get(first.unit, (first.unit, 1))
+    unit, factor = _unit(first.unit)
     figures = [
         f"{result.system}{f' x{result.times}' * (result.times > 1)} "
         + (number(result.median * factor) if result.status == "ok" else result.status.upper())

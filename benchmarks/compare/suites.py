@@ -18,11 +18,11 @@ class Operation:
 
 # In the order in which they run. A cold operation leaves the cache cold, so those come last.
 OPERATIONS = {
-    "size": Operation("stored size", "of the real bytes", most_repeats=1),
+    "size": Operation("stored size", "times the real bytes", most_repeats=1),
     "scan": Operation("scan"),
     "batches": Operation("random batches", warm_up=True),
     "single": Operation("single reads", warm_up=True),
-    "padded": Operation("padded batches", warm_up=True),
+    "padded": Operation("padded batches", warm_up=True, most_repeats=3),
     "open": Operation("open", "seconds", warm_up=True),
     "write": Operation("write"),
     "append": Operation("append loop", most_repeats=3),
@@ -38,6 +38,14 @@ OPERATIONS = {
 }
 WARM = ("size", "scan", "batches", "single", "padded", "open", "write")
 COLD = tuple(name for name in OPERATIONS if name.startswith("cold-"))
+
+
+def takes_part(system, operation):
+    if operation == "append":
+        return system == "ragzarr"
+    # obstore has no part in writing, and bare s3fs makes no arrays.
+    return (system, operation) not in (("no-obstore", "write"), ("s3fs", "padded"))
+
 
 _ON_DISK = tuple(name for name, system in SYSTEMS.items() if system.disks)
 _ON_BUCKETS = tuple(name for name, system in SYSTEMS.items() if system.buckets)

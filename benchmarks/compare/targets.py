@@ -33,13 +33,13 @@ def _measured(*results):
     return all(result and result.status == "ok" for result in results)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Line:
     """One limit across the workloads. This kind divides ragzarr's figure by a peer's."""
 
     suite: str
     operation: str
-    limit: float
+    limit: float | dict[str, float]  # or one for each workload
     peer: str = "ragzarr"
     workloads: tuple[str, ...] = SEEDED + REAL
 
@@ -51,10 +51,13 @@ class Line:
         def find(system="ragzarr", operation=self.operation, times=1):
             return results.get((self.suite, workload, operation, system, times))
 
-        return self.judge(find)
+        return self.judge(find, self.limit_of(workload))
 
-    def judge(self, find):
-        return ratio(find(), find(self.peer), self.limit)
+    def limit_of(self, workload):
+        return self.limit[workload] if isinstance(self.limit, dict) else self.limit
+
+    def judge(self, find, limit):
+        return ratio(find(), find(self.peer), limit)
 
 
 class TenTimes(Line):
@@ -62,8 +65,8 @@ class TenTimes(Line):
     def label(self):
         return f"{OPERATIONS[self.operation].label}, ten times the rows / once"
 
-    def judge(self, find):
-        return ratio(find(times=10), find(), self.limit)
+    def judge(self, find, limit):
+        return ratio(find(times=10), find(), limit)
 
 
 class Memory(Line):
@@ -71,25 +74,25 @@ class Memory(Line):
     def label(self):
         return f"{OPERATIONS[self.operation].label}, MB more for ten times the rows"
 
-    def judge(self, find):
+    def judge(self, find, limit):
         more, once = find(times=10), find()
         if not _measured(more, once):
             return None
-        return Cell((more.median - once.median) / 1e6, self.limit, mixed=more.run != once.run)
+        return Cell((more.median - once.median) / 1e6, limit, mixed=more.run != once.run)
 
 
 class Size(Line):
     label = "stored size / real bytes"
 
-    def judge(self, find):
-        return Cell(find().median, self.limit) if _measured(find()) else None
+    def judge(self, find, limit):
+        return Cell(find().median, limit) if _measured(find()) else None
 
 
 class Append(Line):
     label = "append loop / write"
 
-    def judge(self, find):
-        return ratio(find(), find(operation="write"), self.limit)
+    def judge(self, find, limit):
+        return ratio(find(), find(operation="write"), limit)
 
 
 def _lines(suite, operations, limits, workloads=SEEDED + REAL):
@@ -104,6 +107,7 @@ _READS = ("scan", "batches")
 _PEERS = ("lance", "arrayrecord", "h5py", "deeplake", "tensorstore", "zarr", "zarrs")
 _CHUNKED = ("lance", "tensorstore", "zarr", "zarrs")
 _BUCKETS = ("minio", "delayed", "bucket")
+_SINGLE = {"images": 1 / 3, "audio": 1 / 3, "tokens": 1 / 10, "boxes": 1 / 10}
 
 TARGETS = {
     "Local scans and random batches: at most 1.5 times the floor": _lines(
@@ -116,9 +120,8 @@ TARGETS = {
     "Local: no slower than any peer, but within 1.5 times of mapped Arrow": _lines(
         "local", ("write", *_READS), {"arrow": 1.5} | dict.fromkeys(_PEERS, 1)
     ),
-    "Local single reads: 10 times faster on short rows, and 3 times on long ones": [
-        *_lines("local", ["single"], dict.fromkeys(_CHUNKED, 1 / 3), ("images", "audio")),
-        *_lines("local", ["single"], dict.fromkeys(_CHUNKED, 1 / 10), ("tokens", "boxes")),
+    "Local single reads: 3 times faster on images and audio, 10 times on tokens and boxes": [
+        Line("local", "single", _SINGLE, peer, SEEDED) for peer in _CHUNKED
     ],
     "Compressed: no slower than TensorStore or Lance, at a size within a tenth": [
         *_lines("compressed", ("write", *_READS, "single"), {"tensorstore": 1, "lance": 1}),
@@ -138,9 +141,8 @@ TARGETS = {
         Memory("rows", "read-memory", CACHE_MEGABYTES, workloads=SEEDED),
         Memory("rows", "write-memory", CACHE_MEGABYTES, workloads=SEEDED),
     ],
-    "Local: little space wasted, and a loop of append within 5 times of one write": [
-        Size("local", "size", 1.05, workloads=("images", "audio", "tokens")),
-        Size("local", "size", 1.4, workloads=("boxes",)),
+    "Local: size within 1.05 (boxes 1.4), and a loop of append within 5 times of one write": [
+        Size("local", "size", dict.fromkeys(SEEDED, 1.05) | {"boxes": 1.4}, workloads=SEEDED),
         Append("local", "append", 5, workloads=SEEDED),
     ],
     **{

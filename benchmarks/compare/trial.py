@@ -9,11 +9,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks.compare import checks, machine
-from benchmarks.compare.adapters.base import pad
 from benchmarks.compare.machine import UnsupportedError
 
 BATCH = 64
-SINGLES = 8  # reads between two looks at the clock
+SINGLES, BUCKET_SINGLES = 8, 2  # reads between two looks at the clock
 MOST_SAMPLES = 12_800  # in a round of random reads
 COLD_SAMPLES = 256  # few, since each read warms the cache for the next
 SCAN_ROWS, SCAN_BYTES, BUCKET_SCAN_BYTES = 1024, 32 * 2**20, 64 * 2**20  # asked for in one call
@@ -61,7 +60,6 @@ class Trial:
                 real = sum(sample.nbytes for sample in self.samples)
                 return self.place.size(self.adapter.path) / real
             case ["checksums"]:
-                self.adapter.close()
                 files = self.place.files(self.adapter.path)
                 return float(checks.notices_damage(self.adapter, files, self.samples))
             case ["write", "memory"]:
@@ -120,9 +118,9 @@ class Trial:
             machine.evict(self.adapter.path)
 
     def _warm(self, read, turn):
-        if read == "padded" and not self.adapter.gives_arrays:
-            raise UnsupportedError("it makes no arrays")
         if read != "scan":
+            if not turn and not self.place.bucket:  # fills the caches of a system's own
+                self.adapter.take(list(range(0, len(self.samples), len(self.samples) // BATCH + 1)))
             return self._time(read, self._plan(read, turn, MOST_SAMPLES), self.seconds)
         passes = [self._time_scan()]
         while sum(passes) * len(self.samples) < self.seconds / 4:
@@ -151,7 +149,8 @@ class Trial:
         """The rows of each call. Random rows come in epochs, without repeats inside one."""
         count = len(self.samples)
         rng = np.random.default_rng([turn, *read.encode()])
-        size, plan = min(count, SINGLES if read == "single" else BATCH), []
+        singles = BUCKET_SINGLES if self.place.bucket else SINGLES
+        size, plan = min(count, singles if read == "single" else BATCH), []
         while len(plan) * size < samples:
             epoch = rng.choice(count, min(count, max(samples, size)) // size * size, replace=False)
             plan += epoch.reshape(-1, size).tolist()
@@ -187,7 +186,8 @@ class Trial:
     def _verify(self, read, rows, found):
         expected = [self.samples[row] for row in rows]
         if read == "padded":
-            found, expected = [found], [pad(expected)]
+            checks.check_padded(found, expected, read)
         elif read == "single":
-            found, expected = [found], expected[-1:]
-        self.check(found, expected, read)
+            self.check([found], expected[-1:], read)
+        else:
+            self.check(found, expected, read)

@@ -28,7 +28,7 @@ def version(system):
         found = [importlib.metadata.version(package) for package in system.packages]
     except importlib.metadata.PackageNotFoundError as error:
         raise NoFigureError("skipped", f"{error.name} is not installed") from None
-    return found[0]
+    return f"{system.packages[0]} {found[0]}"
 
 
 @functools.cache
