@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from ragzarr.format import frames, runs
 from ragzarr.format.checksum import all_intact
 from ragzarr.format.chunks import COMPRESSIONS, LEAD, ChunkCodec
+from ragzarr.format.contents import Contents
 from ragzarr.format.frames import BLOCK
 from ragzarr.format.spec import DTYPES
 from ragzarr.format.types import scratch
@@ -99,11 +100,13 @@ def test_a_run_equals_its_chunks_one_by_one(heights, inner, dtype, edge, random)
     memory[LEAD:-16] = run
     starts, stops = starts + LEAD, starts + LEAD + lengths
     assert all_intact(memory, starts, stops)
-    views, others = runs.view_run(codec, memory, starts, stops, np.array(heights))
-    assert len(others) == 0
-    same(views, samples)
+    contents = Contents(codec, np.stack([starts, lengths], axis=1), np.array(heights))
+    slots = slice(random.randrange(len(heights)), len(heights))
+    assert not list(contents.others(slots))
+    same(contents.views(slots, memory, 0), samples[slots])
     memory[random.randrange(LEAD, stops[-1])] ^= 1 << random.randrange(8)
     assert not all_intact(memory, starts, stops)
+    assert contents.views(slice(0, len(heights)), memory, 0) is None
 
 
 @pytest.mark.parametrize("wrong", [(3, 4), (5, 4), (4, 3), (2, 8)])

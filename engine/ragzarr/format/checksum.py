@@ -5,7 +5,7 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from ragzarr.format.types import Buffer, Ints, overlapping
 
-__all__ = ["INTACT", "MAX_GAP", "all_intact", "crc32c", "seal"]
+__all__ = ["INTACT", "MAX_GAP", "all_intact", "crc32c", "neighbours", "seal"]
 
 # The CRC of any data followed by its own CRC.
 INTACT = 0x48674BC7
@@ -35,6 +35,13 @@ def _restart_mask(gap: int) -> int:
 
 
 _RESTART = np.array([_restart_mask(gap) for gap in range(MAX_GAP + 1)], np.uint32)
+
+
+def neighbours(starts: Ints, stops: Ints, most: int) -> Ints:
+    """A number for each chunk, shared by those that lie end to end within about `most` bytes."""
+    gaps = starts[1:] - stops[:-1]
+    apart = (gaps < 0) | (gaps > MAX_GAP) | (starts[1:] // most != starts[:-1] // most)
+    return np.cumsum(np.concatenate([[0], apart]))[: len(starts)]
 
 
 def all_intact(buffer: memoryview, starts: Ints, stops: Ints) -> bool:

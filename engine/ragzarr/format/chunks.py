@@ -9,7 +9,7 @@ import numpy as np
 from ragzarr.format import frames
 from ragzarr.format.checksum import seal
 from ragzarr.format.frames import FIRST_BYTE
-from ragzarr.format.types import Array, Buffer, Shape, byte_view, scratch
+from ragzarr.format.types import Array, Buffer, Shape, byte_view
 
 COMPRESSIONS = ("auto", None, "zstd", "gzip", "blosc", "lz4")
 
@@ -53,7 +53,7 @@ class ChunkCodec:
         self.zstd = compression in ("auto", None, "zstd")
         self.alignment = min(dtype.itemsize, 8)
         self._inner = tile[1:]
-        self._step = math.prod(self._inner) * dtype.itemsize
+        self.step = math.prod(self._inner) * dtype.itemsize  # bytes along the first axis
         self._head = frames.STORED + self.padded.to_bytes(4, "little")
 
     def encode(self, part: Array) -> list[Buffer]:
@@ -102,25 +102,37 @@ class ChunkCodec:
         blosc = Blosc(_BLOSC_NAMES[str(self.compression)], _BLOSC_LEVEL, Blosc.SHUFFLE)
         return bytes(blosc.encode(chunk))
 
-    def decode(self, memory: bytearray | memoryview, start: int, stop: int, shape: Shape) -> Array:
+    def looks_flat(self, shape: Shape, length: int) -> bool:
+        """Whether a stored chunk of this length probably holds its part as plain bytes."""
+        return self.zstd and shape[1:] == self._inner and length > shape[0] * self.step
+
+    def decode(
+        self,
+        memory: bytearray | memoryview,
+        start: int,
+        stop: int,
+        shape: Shape,
+        out: Array | None = None,
+    ) -> Array:
         """The part in `memory[start:stop]`, whose checksum the caller has checked.
 
-        The chunk's bytes are used up: where they are aligned, the result is a view of them.
-        Raises ValueError if the chunk is not what `shape` says.
+        The chunk's bytes are used up: where they are aligned, the result is a view of them,
+        unless `out`, a new array of that shape, is given. Raises ValueError if the chunk is not
+        what `shape` says.
         """
         head: object = memory[start : start + frames.HEADER]
         if not (self.zstd and head == self._head):
-            return self._decode_general(memoryview(memory)[start : stop - 4], shape)
+            return self._decode_general(memoryview(memory)[start : stop - 4], shape, out)
         first = start + FIRST_BYTE
         block = int.from_bytes(memory[first - 3 : first], "little") >> 3
         if shape[1:] != self._inner:
             plan = frames.plan_strided(shape, self.tile, self.dtype.itemsize)
             if block == min(plan.run, frames.BLOCK) and stop - start == plan.size + 4:
-                real_bytes = scratch(math.prod(shape) * self.dtype.itemsize)
-                plan.decode(memoryview(memory)[start:stop], real_bytes)
-                return np.ndarray(shape, self.dtype, real_bytes)
+                out = np.empty(shape, self.dtype) if out is None else out
+                plan.decode(memoryview(memory)[start:stop], out)
+                return out
         else:
-            real = shape[0] * self._step
+            real = shape[0] * self.step
             whole = block == real < frames.BLOCK and first + real < stop
             if not whole and block == min(real, frames.BLOCK):
                 whole = stop - start == frames.flat_size(real, self.padded) + 4
@@ -128,17 +140,24 @@ class ChunkCodec:
                     frames.join_flat(memoryview(memory)[start:stop], real)
             if whole:
                 part = np.ndarray(shape, self.dtype, memory, first)
-                return part.copy() if first % self.alignment else part
+                return part if out is None and not first % self.alignment else part.copy()
         raise ValueError(f"it does not hold the shape {shape} that the sidecar records")
 
-    def _decode_general(self, frame: memoryview, shape: Shape) -> Array:
+    def _decode_general(self, frame: memoryview, shape: Shape, out: Array | None = None) -> Array:
+        out = np.empty(shape, self.dtype) if out is None else out
+        if shape[1:] == self._inner:
+            self._decode_prefix(frame, byte_view(out))
+            return out
         rows = np.empty((shape[0], *self._inner), self.dtype)
-        out = byte_view(rows)[: self._prefix_size(shape)]
+        self._decode_prefix(frame, byte_view(rows)[: self._prefix_size(shape)])
+        out[...] = rows[tuple(map(slice, shape))]
+        return out
+
+    def _decode_prefix(self, frame: memoryview, out: memoryview) -> None:
         if self.zstd:
             frames.decode_prefix(frame, out)
         else:
             out[:] = self._inflate(frame, len(out))
-        return rows if rows.shape == shape else rows[tuple(map(slice, shape))].copy()
 
     def decode_padded(self, chunk: Buffer) -> Array:
         """The whole chunk, as any Zarr reader sees it. Raises ValueError."""

@@ -52,6 +52,14 @@ def flat_ends(real: int, padded: int) -> tuple[bytes, bytes]:
     return STORED + padded.to_bytes(4, "little") + first, _zeros(padded - real, last=True)
 
 
+def flat_heads(reals: Ints, padded: int) -> bytes:
+    """The first of `flat_ends` for frames of one raw block, end to end."""
+    heads = np.empty((len(reals), FIRST_BYTE + 1), np.uint8)
+    heads[:, :HEADER] = np.frombuffer(flat_ends(0, padded)[0], np.uint8, HEADER)
+    heads[:, HEADER:].view("<u4")[:, 0] = reals << 3 | (reals == padded)
+    return heads[:, :-1].view(f"V{FIRST_BYTE}").tobytes()
+
+
 def flat_size(real: _Size, padded: int) -> _Size:
     return HEADER + real + 3 * -(-real // BLOCK) + 4 * -(-(padded - real) // BLOCK)
 
@@ -100,12 +108,14 @@ class Strided(NamedTuple):
             inside[...] = outside
         return frame
 
-    def decode(self, frame: Buffer, real: memoryview) -> None:
-        for inside, outside in self._pairs(frame, real):
+    def decode(self, frame: Buffer, part: Array) -> None:
+        for inside, outside in self._pairs(frame, part):
             outside[...] = inside
 
-    def _pairs(self, frame: Buffer, real: memoryview) -> list[tuple[Array, Array]]:
+    def _pairs(self, frame: Buffer, real: Array | memoryview) -> list[tuple[Array, Array]]:
         runs = np.ndarray((*self.counts, self.run), np.uint8, real)
+        if self.run <= BLOCK:
+            return [(np.ndarray(runs.shape, np.uint8, frame, FIRST_BYTE, (*self.strides, 1)), runs)]
         pairs = []
         for count, done in enumerate(range(0, self.run, BLOCK)):
             outside = runs[..., done : done + BLOCK]

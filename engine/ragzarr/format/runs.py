@@ -1,10 +1,9 @@
-"""Many small flat frames at once, with no Python statement run for each.
+"""Encodes many small flat frames at once, with no Python statement run for each.
 
-These are shortcuts for `ChunkCodec`: they write the same bytes and read the same values.
+This is a shortcut for `ChunkCodec.encode`, and writes the same bytes.
 """
 
 import functools
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,12 +12,10 @@ import numpy as np
 from ragzarr.format import frames
 from ragzarr.format.checksum import crc32c
 from ragzarr.format.chunks import PROBE_FROM, ChunkCodec
-from ragzarr.format.frames import FIRST_BYTE
 from ragzarr.format.types import Array, Buffer, Ints, overlapping
 
 _COPY_BELOW = 512  # bytes; so small a part is quicker to copy twice than to take a view of
 _FILLERS = np.array([bytes(4 + gap) for gap in range(8)], object)  # a checksum's place, and a gap
-_BUT_LAST_FLAG = 0xFF_FFFE_FFFF  # bytes 8 to 12 of a frame
 
 
 class _Ends(dict[int, tuple[bytes, bytes]]):
@@ -71,31 +68,3 @@ def _interleaved(*columns: Any) -> bytearray:
     for at, column in enumerate(columns):
         pieces[at :: len(columns)] = column
     return bytearray().join(pieces)
-
-
-def view_run(
-    codec: ChunkCodec, memory: memoryview, starts: Ints, stops: Ints, heights: Ints
-) -> tuple[list[Array], Ints]:
-    """Views of the flat parts in checked chunks, and the positions that need `codec.decode`.
-
-    Part `i` has the shape `(heights[i], *tile[1:])`. A height of 0 gives an empty array.
-    """
-    inner, unit = codec.tile[1:], codec.alignment
-    step = math.prod(inner) * codec.dtype.itemsize
-    reals, first = heights * step, starts + FIRST_BYTE
-    ends = first + reals
-    fits = (ends < stops) & (first & (unit - 1) == 0)
-    if len(memory) >= 16:
-        # The 13 bytes before the real ones: a fixed header, then the size of a raw block.
-        words = overlapping(memory, "V16")[starts * fits].view("<i8")
-        low, high = np.frombuffer(frames.flat_ends(0, codec.padded)[0] + bytes(3), "<i8")
-        fits &= (words[::2] == low) & (words[1::2] & _BUT_LAST_FLAG == reals << 19 | high)
-    # Row `i` of `rows` starts `unit` bytes after row `i - 1`, so one slice with a step of a
-    # whole row gives a contiguous array at any aligned offset.
-    count = max((len(memory) - step) // unit + 1, 0)
-    strides = (unit, *np.empty((1, *inner), codec.dtype).strides[1:])
-    rows = np.ndarray((count, *inner), codec.dtype, memory, 0, strides)
-    shift, skip = unit.bit_length() - 1, step // unit
-    cuts = zip((first >> shift).tolist(), (ends * fits >> shift).tolist(), strict=False)
-    parts = [rows[a:b] for a, b in cuts] if skip == 1 else [rows[a:b:skip] for a, b in cuts]
-    return parts, np.flatnonzero((heights > 0) > fits)

@@ -12,8 +12,9 @@ from ragzarr.format.types import Array, Ints, Rows, Shape, row_array
 from ragzarr.tensor.dense import DenseArray
 from ragzarr.tensor.picker import Picker
 from ragzarr.tensor.regions import Region
+from ragzarr.tensor.scan import SCAN_FROM
 from ragzarr.tensor.shardset import ShardSet, Wanted, Workspace
-from ragzarr.tensor.tiled import SCAN_FROM, TiledArray
+from ragzarr.tensor.tiled import TiledArray
 
 
 class Column:
@@ -67,7 +68,8 @@ class Column:
     def one(self, row: int) -> Array | None:
         if self.flags and not self.flags.row(row):
             return None
-        if self.picker and (sample := self.picker.take((row,))[0][0]) is not None:
+        picker = self.picker
+        if picker and picker.applies() and (sample := picker.take((row,))[0][0]) is not None:
             return sample  # type: ignore[no-any-return]
         if isinstance(self.data, DenseArray):
             return self.data.row(row).copy()
@@ -80,20 +82,37 @@ class Column:
         """A list if the tensor is ragged, else one array. None comes as a blank sample."""
         if isinstance(self.data, DenseArray):
             return self.data.read(rows)
-        if self.picker and (not isinstance(rows, range) or len(rows) < SCAN_FROM):
-            found, left = self.picker.take(rows if isinstance(rows, range) else rows.tolist())
-            if left:
-                others = self._tiled(row_array(rows)[left], None)
-                for position, sample in zip(left, others, strict=True):
-                    found[position] = sample
-            return found
-        return self._tiled(rows, shapes)
+        picker = self.picker
+        if picker and picker.applies() and not (isinstance(rows, range) and len(rows) >= SCAN_FROM):
+            found, left = picker.take(rows if isinstance(rows, range) else rows.tolist())
+            return self._complete(rows, found, left) if left else found
+        return self.tiled(rows, shapes)
 
-    def _tiled(self, rows: Rows, shapes: Ints | None) -> Any:
+    def tiled(self, rows: Rows, shapes: Ints | None) -> Any:
+        """As `values`, but scattered rows leave no tables in the cache."""
+        assert isinstance(self.data, TiledArray)
+        scanner = self.data.scanner
+        if scanner and isinstance(rows, range) and len(rows) >= SCAN_FROM:
+            found, left = scanner.take(rows, self.stored_shapes)
+            return self._complete(rows, found, left) if left else found
+        return self._general(rows, self.stored_shapes(rows) if shapes is None else shapes)
+
+    def _complete(self, rows: Rows, found: list[Any], left: list[int]) -> list[Any]:
+        """Read what a shortcut left."""
+        left.sort()
+        rest = rows if len(left) == len(rows) else row_array(rows)[left]
+        for position, sample in zip(
+            left, self._general(rest, self.stored_shapes(rest)), strict=True
+        ):
+            found[position] = sample
+        return found
+
+    def _general(self, rows: Rows, shapes: Ints) -> Any:
         assert isinstance(self.data, TiledArray)
         spec = self.meta.spec
         out = [None] * len(rows) if spec.ragged else np.zeros((len(rows), *self._blank), spec.dtype)
-        self.data.read(rows, self.stored_shapes(rows) if shapes is None else shapes, out)
+        numbers = rows if isinstance(rows, range) else rows.tolist()
+        self.data.read(numbers, list(map(tuple, shapes.tolist())), out)
         return out
 
     def many(self, rows: Rows) -> Any:

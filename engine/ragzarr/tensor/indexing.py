@@ -9,6 +9,7 @@ import numpy as np
 from ragzarr.errors import RowError
 from ragzarr.format.types import Ints, Rows
 
+_SHORT = 256  # rows; NumPy takes longer to start on so short a list than Python to finish
 _KINDS = "an integer, a slice, a list or array of integers, or a boolean mask"
 
 
@@ -18,6 +19,9 @@ def select_rows(index: Any, length: int) -> int | Rows:
         if -length <= index < length:
             return index % length
         raise _out_of_range(index, length)
+    short = type(index) is list and len(index) <= _SHORT and set(map(type, index)) == {int}
+    if short and min(index) >= 0 and max(index) < length:
+        return compact(np.array(index, np.int64))
     if isinstance(index, slice):
         try:
             rows = range(length)[index]

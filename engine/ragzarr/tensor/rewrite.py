@@ -6,21 +6,15 @@ from typing import Any
 import numpy as np
 
 from ragzarr.format import runs, shards
-from ragzarr.format.checksum import MAX_GAP
+from ragzarr.format.checksum import neighbours
 from ragzarr.format.grid import stretches
-from ragzarr.format.types import Buffer, Ints
-from ragzarr.tensor.shardset import Edit, Shard, ShardSet, size_of
+from ragzarr.format.types import Buffer
+from ragzarr.tensor.fetching import Shard
+from ragzarr.tensor.shardset import Edit, ShardSet, size_of
 
 _NONE, _KEPT, _SMALL, _OTHER = range(4)
 _ENCODE_BYTES = 2**19  # of small parts at a time, so that the copies stay in the CPU's cache
 _MOVE_BYTES = 2**22
-
-
-def neighbours(starts: Ints, stops: Ints, most: int) -> Ints:
-    """A number for each chunk, shared by those that lie end to end within about `most` bytes."""
-    gaps = starts[1:] - stops[:-1]
-    apart = (gaps < 0) | (gaps > MAX_GAP) | (starts[1:] // most != starts[:-1] // most)
-    return np.cumsum(np.concatenate([[0], apart]))[: len(starts)]
 
 
 class Rewrite:
@@ -39,7 +33,7 @@ class Rewrite:
         sizes = np.fromiter(
             map(len if flat else size_of, edit.chunks.values()), np.int64, len(slots)
         )
-        sizes *= array.codec.padded // array.codec.tile[0] if flat else 1
+        sizes *= array.codec.step if flat else 1
         small = sizes <= (runs.largest_in_run(array.codec) if flat else 0)
         if memoryview in map(type, edit.chunks.values()):
             small &= [isinstance(each, np.ndarray) for each in edit.chunks.values()]

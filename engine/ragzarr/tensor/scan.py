@@ -1,100 +1,121 @@
 """Reads consecutive flat samples a run at a time: one read, one checksum, and views for results."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragzarr.format import runs
-from ragzarr.format.checksum import all_intact
-from ragzarr.format.types import Ints
+from ragzarr.errors import CorruptionError
+from ragzarr.format.contents import Contents
+from ragzarr.format.types import Ints, Rows, scratch
 from ragzarr.storage.base import Blob, ChangedError
-from ragzarr.tensor.rewrite import neighbours
-from ragzarr.tensor.shardset import Shard, ShardSet, damaged
+from ragzarr.tensor.fetching import LARGE, Shard, damaged
+from ragzarr.tensor.shardset import ShardSet
+from ragzarr.tensor.threads import spread
 
-# A result keeps its run's memory alive. NumPy asks for huge pages from 4 MiB on.
-_RUN_BYTES = 8 * 2**20
+SCAN_FROM = 32  # rows; for fewer, setting up the vectorised path costs more than it saves
+_SPREAD_FROM = 4 * 2**20
 
 
 class _Run(NamedTuple):
     shard: Shard
-    rows: slice  # of the result
-    slots: slice  # of the shard, some of which may have no chunk
-    held: Ints  # the slots that have one
+    contents: Contents
+    slots: slice
+    shift: int  # from a slot to its position in the result
     start: int
-    stop: int
+    length: int
 
 
-def scan(array: ShardSet, rows: range, heights: Ints, out: Any) -> Ints:
-    """Fill `out` where this path can, and return the positions that are left."""
-    left = np.ones(len(rows), bool)
-    planned = list(_plan(array, rows, heights))
-    spans = [(run.shard.blob, run.start, run.stop - run.start) for run in planned]
-    for run, blob in zip(planned, array.storage.gather(spans), strict=True):
-        wanted = heights[run.rows]
-        mine = wanted * ((wanted <= array.codec.tile[0]) & (run.shard.index[run.slots, 0] >= 0))
-        parts = _read(array, run, blob, mine)
-        if parts is None:
-            continue
-        left[run.rows] = mine != wanted
-        if isinstance(out, list):
-            out[run.rows] = parts
-        else:
-            for at in np.flatnonzero(mine).tolist():
-                out[run.rows.start + at] = parts[at]
-    return np.flatnonzero(left)
+class Scanner:
+    """A shortcut for a tensor whose first axis alone is ragged."""
 
+    def __init__(self, array: ShardSet) -> None:
+        self._array, self._size = array, array.meta.slots
+        self._origin = (0,) * len(array.codec.tile)
+        self._charts: dict[int, tuple[Shard, Contents]] = {}
 
-def _plan(array: ShardSet, rows: range, heights: Ints) -> Iterator[_Run]:
-    size, origin = array.meta.slots, (0,) * len(array.codec.tile)
-    cuts = {}
-    for number in range(rows.start // size, -(-rows.stop // size)):
-        key = (number, *origin)
-        start, stop = max(rows.start, number * size), min(rows.stop, (number + 1) * size)
-        filled = heights[start - rows.start : stop - rows.start].any()
-        if filled and key not in array.edits and array.exists(key):
-            cuts[key] = start - number * size, stop - number * size
-    loaded = array.load(cuts)
-    for key, (first, last) in cuts.items():
-        shard, shift = loaded[key], key[0] * size - rows.start
-        held, breaks = shard.runs = shard.runs or _runs_of(shard.index)
-        inside = breaks[bisect_right(breaks, first) : bisect_left(breaks, last)]
-        for top, end in pairwise([first, *inside, last]):
-            slots = held[slice(*held.searchsorted((top, end)))]
-            if len(slots):
-                table, low, high = shard.table, 2 * int(slots[0]), 2 * int(slots[-1])
-                span = table[low], table[high] + table[high + 1]
-                yield _Run(shard, slice(top + shift, end + shift), slice(top, end), slots, *span)
+    def take(self, rows: range, shapes: Callable[[Rows], Ints]) -> tuple[list[Any], list[int]]:
+        """The samples, and the positions that are left for the general path."""
+        size = self._size
+        numbers = range(rows.start // size, -(-rows.stop // size))
+        charts = self._charts_of(numbers, rows, shapes)
+        left: list[int] = []
+        runs = []
+        for number in numbers:
+            shift = number * size - rows.start
+            first, last = max(-shift, 0), min(len(rows) - shift, size)
+            chart = charts.get(number)
+            if chart is None or (chart[1].compressed and chart[1].mean_length > LARGE):
+                left += range(first + shift, last + shift)
+                continue
+            for slots, start, length in chart[1].runs(first, last):
+                if length:
+                    runs.append(_Run(*chart, slots, shift, start, length))
+                else:
+                    left += range(slots.start + shift, slots.stop + shift)
+        found: list[Any] = [None] * len(rows)
+        for run, samples in zip(runs, self._read_all(runs, left), strict=True):
+            if len(samples) == len(rows):
+                return samples, left
+            first = run.slots.start + run.shift
+            found[first : first + len(samples)] = samples
+        return found, left
 
+    def _charts_of(
+        self, numbers: range, rows: range, shapes: Callable[[Rows], Ints]
+    ) -> dict[int, tuple[Shard, Contents]]:
+        """A chart holds for as long as its shard is the loaded one, and has no edits."""
+        array, size, charts, heights = self._array, self._size, {}, {}
+        for number in numbers:
+            key = (number, *self._origin)
+            if key in array.edits:
+                continue
+            if (chart := self._charts.get(number)) and chart[0] is array.loaded.get(key):
+                charts[number] = chart
+            else:
+                with suppress(CorruptionError):  # which may concern other rows than these
+                    whole = shapes(range(number * size, (number + 1) * size))[:, 0]
+                    if whole[max(rows.start - number * size, 0) : rows.stop - number * size].any():
+                        heights[key] = np.ascontiguousarray(whole)
+        for key, shard in array.load(heights).items() if heights else ():
+            chart = charts[key[0]] = shard, Contents(array.codec, shard.index, heights[key])
+            array.workspace.cache.add(self._charts, key[0], chart, chart[1].nbytes)
+        return charts
 
-def _runs_of(index: Ints) -> tuple[Ints, list[int]]:
-    """The slots that have a chunk, and those at which a new run starts."""
-    held = np.flatnonzero(index[:, 0] >= 0)
-    starts, lengths = index[held].T
-    runs = neighbours(starts, starts + lengths, _RUN_BYTES)
-    return held, held[1:][runs[1:] != runs[:-1]].tolist()
+    def _read_all(self, runs: list[_Run], left: list[int]) -> Iterable[list[Any]]:
+        storage = self._array.storage
+        blobs = storage.gather([(run.shard.blob, run.start, run.length) for run in runs])
+        pairs = zip(runs, blobs, strict=True)
+        if storage.remote or sum([run.length for run in runs]) < _SPREAD_FROM:
+            return (self._read(run, blob, None, left) for run, blob in pairs)
+        # As in `fetch_all`, the caller's thread makes the memory.
+        jobs = [(run, blob, scratch(run.start % 16 + run.length)) for run, blob in pairs]
+        return spread(lambda job: self._read(*job, left), jobs)
 
-
-def _read(array: ShardSet, run: _Run, blob: Blob, heights: Ints) -> list[Any] | None:
-    """None leaves the run to the general path, which retries or names the damaged chunk."""
-    try:
-        memory, at = blob.take(run.start, run.stop - run.start)
-    except ChangedError:
-        return None
-    offsets, lengths = run.shard.index[run.slots].T
-    starts = offsets - (run.start - at)
-    stops = starts + lengths
-    held = slice(None) if len(run.held) == len(starts) else run.held - run.slots.start
-    if not all_intact(memory, starts[held], stops[held]):
-        return None
-    codec = array.codec
-    parts, others = runs.view_run(codec, memory, starts, stops, heights)
-    for row in others.tolist():
-        shape = (int(heights[row]), *codec.tile[1:])
-        try:
-            parts[row] = codec.decode(memory, int(starts[row]), int(stops[row]), shape)
-        except ValueError as error:
-            raise damaged(run.shard, offsets[row], error) from error
-    return parts
+    def _read(self, run: _Run, blob: Blob, memory: memoryview | None, left: list[int]) -> list[Any]:
+        """Adds to `left` what is for the general path, which retries or names the damage."""
+        shard, contents, slots, shift, start, length = run
+        codec, samples, at = self._array.codec, None, start % 16
+        with suppress(ChangedError):
+            if memory is None:
+                memory, at = blob.take(start, length)
+            else:
+                blob.read_into(start, memory[at:])
+            samples = contents.views(slots, memory, start - at)
+        if samples is None or memory is None:
+            left += range(slots.start + shift, slots.stop + shift)
+            return []
+        for slot, height in contents.others(slots):
+            offset = shard.table[2 * slot]
+            if offset < 0 or height > codec.tile[0]:
+                left.append(slot + shift)
+                continue
+            first = offset - start + at
+            try:
+                samples[slot - slots.start] = codec.decode(
+                    memory, first, first + shard.table[2 * slot + 1], (height, *codec.tile[1:])
+                )
+            except ValueError as error:
+                raise damaged(shard, offset, error) from error
+        return samples

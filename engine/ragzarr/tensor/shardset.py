@@ -11,12 +11,12 @@ from ragzarr.commit.snapshot import Snapshot
 from ragzarr.commit.staging import Staging
 from ragzarr.errors import CorruptionError, StorageError
 from ragzarr.format import keys, shards
-from ragzarr.format.checksum import INTACT, crc32c
 from ragzarr.format.chunks import LEAD, ChunkCodec
 from ragzarr.format.manifest import ArrayMeta
-from ragzarr.format.types import Array, Buffer, Ints, Shape, ShardKey
-from ragzarr.storage.base import Blob, ChangedError, HeldBlob
+from ragzarr.format.types import Array, Buffer, Shape, ShardKey
+from ragzarr.storage.base import Blob, HeldBlob
 from ragzarr.tensor.cache import Cache
+from ragzarr.tensor.fetching import Shard, fetch_all
 
 # What a write buffer holds for a slot: a part, an empty array to remove the chunk, or a stored
 # chunk that moves as it is.
@@ -28,7 +28,6 @@ Wanted: TypeAlias = tuple[ShardKey, int, Shape | None]
 OVERHEAD = 200  # bytes of Python objects around each buffered chunk
 RETRIES = 100  # of a read whose shard keeps being replaced
 
-COPY_BELOW = 8192  # copying a chunk this small is cheaper than preparing memory to read it into
 _WHOLE_SIDECAR = 2**19  # on a bucket, a sidecar shard up to this size comes with its index
 
 size_of = operator.attrgetter("nbytes")
@@ -41,17 +40,6 @@ class Workspace:
     snapshot: Snapshot
     staging: Staging | None = None
     cache: Cache = field(default_factory=Cache)
-
-
-class Shard:
-    __slots__ = ("blob", "index", "runs", "table", "where")
-
-    def __init__(self, blob: Blob, index: Ints, where: str) -> None:
-        self.blob = blob
-        self.index = index
-        self.table = index.reshape(-1).data  # gives Python ints several times faster
-        self.where = where
-        self.runs: tuple[Ints, list[int]] | None = None  # worked out by the first scan
 
 
 @dataclass
@@ -165,20 +153,19 @@ class ShardSet:
                     yield position, self._from_buffer(pending, shape)
         for _ in range(RETRIES):
             found = self.load(filter(self.exists, {wanted[position][0] for position in todo}))
-            spans, places, again = [], [], []
+            chunks, places, again = [], [], []
             for position in todo:
-                key, slot, _ = wanted[position]
+                key, slot, shape = wanted[position]
                 if (shard := found.get(key)) and (start := shard.table[2 * slot]) >= 0:
-                    spans.append((shard.blob, start, shard.table[2 * slot + 1]))
+                    chunks.append((shard, start, shard.table[2 * slot + 1], shape))
                     places.append(position)
-            blobs = self.storage.gather(spans)
-            for blob, (_, start, length), position in zip(blobs, spans, places, strict=True):
-                key, _, shape = wanted[position]
-                try:
-                    yield position, self.fetch(found[key], blob, start, length, shape)
-                except ChangedError:
-                    self.loaded.pop(key, None)
+            parts = fetch_all(self.storage, self.codec, chunks)
+            for part, position in zip(parts, places, strict=True):
+                if part is None:
+                    self.loaded.pop(wanted[position][0], None)
                     again.append(position)
+                else:
+                    yield position, part
             if not (todo := again):
                 return
         raise self.unsteady()
@@ -190,28 +177,8 @@ class ShardSet:
             return pending
         return self.codec.decode(bytearray(LEAD) + pending, LEAD, LEAD + len(pending), shape)
 
-    def fetch(self, shard: Shard, blob: Blob, start: int, length: int, shape: Shape | None) -> Any:
-        """Read, check and decode one chunk."""
-        memory: bytearray | memoryview
-        if length < COPY_BELOW:
-            memory, at = bytearray(LEAD) + blob.read(start, length), LEAD
-        else:
-            viewed = shape is None or shape[1:] == self.codec.tile[1:]
-            memory, at = blob.take(start, length, briefly=not viewed)
-        chunk = memoryview(memory)[at : at + length]
-        try:
-            if crc32c(chunk) != INTACT:
-                raise ValueError("it fails its checksum")
-            return chunk if shape is None else self.codec.decode(memory, at, at + length, shape)
-        except ValueError as error:
-            raise damaged(shard, start, error) from error
-
     def unsteady(self) -> StorageError:
         return StorageError(
             f"The shards of {self.storage.where(self.meta.path)} were replaced {RETRIES} times "
             "while one call was using them. Try again when writers commit less often."
         )
-
-
-def damaged(shard: Shard, start: int, cause: object) -> CorruptionError:
-    return CorruptionError(f"{shard.where} is damaged in the chunk at byte {start}: {cause}.")

@@ -11,12 +11,10 @@ from ragzarr.format import grid, keys
 from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Ints, Rows, Shape, ShardKey, row_array
 from ragzarr.schema.samples import NOTHING, Batch
-from ragzarr.storage.base import ChangedError
 from ragzarr.tensor.editor import Editor
-from ragzarr.tensor.scan import scan
+from ragzarr.tensor.fetching import fetch
+from ragzarr.tensor.scan import Scanner
 from ragzarr.tensor.shardset import Pending, ShardSet, Wanted
-
-SCAN_FROM = 48  # rows; for fewer, setting up the vectorised path costs more than it saves
 
 # Changes to make: shard -> slot -> what goes there.
 Updates = dict[ShardKey, dict[int, Pending]]
@@ -30,6 +28,7 @@ class TiledArray:
         self.origin = (0,) * len(self.tile)
         # Whether padding can only come after a part's real bytes.
         self.flat = spec.shape[1:] == self.tile[1:]
+        self.scanner = Scanner(shards) if self.flat and spec.ragged else None
         self._spec = spec
         self._ragged = spec.ragged
         self._edges = np.array(self.tile, np.int64)
@@ -41,34 +40,20 @@ class TiledArray:
         if shard and not shards.edits and all(map(int.__le__, shape, self.tile)):
             start = shard.table[2 * slot]
             if start >= 0 and 0 not in shape:
-                try:
-                    length = shard.table[2 * slot + 1]
-                    return shards.fetch(shard, shard.blob, start, length, shape)  # type: ignore[no-any-return]
-                except ChangedError:
-                    pass
+                chunk = shard, start, shard.table[2 * slot + 1], shape
+                if (sample := fetch(shards.codec, chunk, shard.blob)) is not None:
+                    return sample  # type: ignore[no-any-return]
         out: list[Any] = [None]
-        self._read_each([0], [row], [shape], out)
+        self.read([row], [shape], out)
         return out[0]  # type: ignore[no-any-return]
 
-    def read(self, rows: Rows, shapes: Ints, out: Any) -> None:
+    def read(self, rows: Sequence[int], shapes: list[Shape], out: Any) -> None:
         """Fill `out`, a list of None or an array of zeros."""
-        positions: Sequence[int] = range(len(rows))
-        if isinstance(rows, range) and len(rows) >= SCAN_FROM and self.flat:
-            left = scan(self.shards, rows, shapes[:, 0], out)
-            if not len(left):
-                return
-            positions, rows, shapes = left.tolist(), left + rows.start, shapes[left]
-        numbers = rows if isinstance(rows, range) else rows.tolist()
-        self._read_each(positions, numbers, list(map(tuple, shapes.tolist())), out)
-
-    def _read_each(
-        self, positions: Sequence[int], rows: Sequence[int], shapes: list[Shape], out: Any
-    ) -> None:
         size, tile, origin, dtype = self.size, self.tile, self.origin, self._spec.dtype
         listed = isinstance(out, list)
         wanted: list[Wanted] = []
         targets: list[tuple[int, Any]] = []
-        for position, row, shape in zip(positions, rows, shapes, strict=True):
+        for position, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
             if 0 in shape:
                 if listed:  # an unwritten row has zeros on its fixed axes too
                     out[position] = np.empty(tuple(map(max, shape, self._spec.blank_shape)), dtype)

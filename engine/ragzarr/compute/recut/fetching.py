@@ -11,7 +11,8 @@ from ragzarr.format.checksum import INTACT, all_intact, crc32c
 from ragzarr.format.grid import stretches
 from ragzarr.format.types import Ints, Shape, scratch
 from ragzarr.storage.base import ChangedError
-from ragzarr.tensor.shardset import RETRIES, Shard, ShardSet, damaged
+from ragzarr.tensor.fetching import Shard, damaged
+from ragzarr.tensor.shardset import RETRIES, ShardSet
 
 BRIDGED = 32 * 1024  # the longest gap that a request to a bucket reads across
 

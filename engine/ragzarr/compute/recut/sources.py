@@ -150,14 +150,10 @@ def presence(column: Column, rows: Rows, step: int) -> Array:
 
 def samples(column: Column, rows: Rows, shapes: Ints, step: int) -> Any:
     """A list if the tensor is ragged, and otherwise one array."""
-    data, spec = column.data, column.meta.spec
+    data = column.data
     if isinstance(data, DenseArray):
         return _in_steps(data.read, data, rows, step)
-    out = (
-        [None] * len(rows) if spec.ragged else np.zeros((len(rows), *spec.blank_shape), spec.dtype)
-    )
-    data.read(rows, shapes, out)
-    return out
+    return column.tiled(rows, shapes)
 
 
 def _in_steps(read: Callable[[Rows], Array], array: DenseArray, rows: Rows, step: int) -> Array:
