@@ -15,7 +15,7 @@ from benchmarks.compare.places import UnusableError
 from benchmarks.compare.race import Effort
 from benchmarks.compare.running import run
 from benchmarks.compare.sources import REAL, SEEDED, WORKLOADS
-from benchmarks.compare.suites import OPERATIONS, SUITES
+from benchmarks.compare.suites import CORE, OPERATIONS, SUITES
 
 FULL, QUICK = Effort(scale=1, repeats=5, seconds=0.05), Effort(scale=0.1, repeats=3, seconds=0.02)
 QUICK_SUITES = ("local", "checksums")
@@ -48,7 +48,7 @@ def _spelled_out(arguments):
         case ["local", *words]:
             suites = ["local"]
             systems = ["ragzarr", "floor", *([] if "--no-zarr" in words else ["zarr"])]
-            operations = ["size", "scan", "batches", "single", "write", "append"]
+            operations = [*CORE, "append"]
             words = [word for word in words if word != "--no-zarr"]
         case ["buckets", *words]:
             suites = [ROUTES[word] for word in words if word in ROUTES] or ROUTES.values()

@@ -67,7 +67,7 @@ class Bucket:
     def _pages(self, path):
         """By prefix, since fsspec would take some characters of a path as a pattern."""
         name, _, prefix = path.removeprefix("s3://").partition("/")
-        with closing(servers.s3_client(self.endpoint)) as client:
+        with closing(_session(self).create_client("s3", endpoint_url=self.endpoint)) as client:
             pages = client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=name, Prefix=f"{prefix}/"):
                 if "Contents" in page:
@@ -81,6 +81,14 @@ class Bucket:
             keys = [{"Key": each["Key"]} for each in objects]
             if errors := client.delete_objects(Bucket=name, Delete={"Objects": keys}).get("Errors"):
                 raise UnusableError(f"{path} could not be removed: {errors[0]['Message']}")
+
+
+@cache
+def _session(bucket):
+    """A new one is slow to make its first client. It keeps the credentials that it first finds."""
+    import botocore.session
+
+    return botocore.session.get_session()
 
 
 def lacking(kind):

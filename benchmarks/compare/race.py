@@ -13,7 +13,7 @@ from benchmarks.compare.results import Result
 from benchmarks.compare.suites import OPERATIONS, takes_part
 from benchmarks.compare.worker import NoFigureError, Worker
 
-SLOW_SECONDS, SLOW_REPEATS = 0.5, 3  # a system whose turns take longer gets only so many
+SLOW_SECONDS, SLOW_REPEATS = 0.25, 3  # a system whose turns take longer gets only so many
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def race(name, suite, workload, place, effort):
         for operation in OPERATIONS:
             able = [each for each in entrants if takes_part(each.result.system, operation)]
             if operation in suite.operations and able:
-                yield _rounds(able, operation, effort, order)
+                yield _rounds(able, operation, _repeats(operation, place, effort), order)
 
 
 def _start(entrants, suite, workload, place, effort, stack):
@@ -51,9 +51,11 @@ def _start(entrants, suite, workload, place, effort, stack):
     with tempfile.NamedTemporaryFile() as file:
         sources.save(workload, file.name)
         source = workload.name, workload.tensor, file.name
+        # A real set is so small that a short turn reads much of it.
+        seconds = effort.seconds / 2 if workload.name in sources.REAL else effort.seconds
         for entrant in entrants:
             name, times = entrant.result.system, entrant.result.times
-            settings = {"zstd": suite.zstd, "times": times, "seconds": effort.seconds}
+            settings = {"zstd": suite.zstd, "times": times, "seconds": seconds}
             try:
                 entrant.worker = stack.enter_context(closing(Worker(SYSTEMS[name], suite.cores)))
                 entrant.worker.send(SYSTEMS[name], source, place, f"{name}-x{times}", settings)
@@ -73,9 +75,14 @@ def _without_figure(result, error):
     return replace(result, status=status, note=note)
 
 
-def _rounds(entrants, name, effort, order):
+def _repeats(name, place, effort):
     operation = OPERATIONS[name]
-    repeats = min(effort.repeats, operation.most_repeats or effort.repeats)
+    limits = operation.most_repeats, place.bucket and operation.most_on_buckets, effort.repeats
+    return min(filter(None, limits))
+
+
+def _rounds(entrants, name, repeats, order):
+    operation = OPERATIONS[name]
     entrants = [
         Entrant(replace(each.result, operation=name, unit=operation.unit), each.worker)
         for each in entrants

@@ -14,6 +14,7 @@ class Operation:
     unit: str = EACH
     warm_up: bool = False  # a first round is thrown away
     most_repeats: int | None = None
+    most_on_buckets: int | None = None
 
 
 # In the order in which they run. A cold operation leaves the cache cold, so those come last.
@@ -21,10 +22,10 @@ OPERATIONS = {
     "size": Operation("stored size", "times the real bytes", most_repeats=1),
     "scan": Operation("scan"),
     "batches": Operation("random batches", warm_up=True),
-    "single": Operation("single reads", warm_up=True),
+    "single": Operation("single reads", warm_up=True, most_on_buckets=3),
     "padded": Operation("padded batches", warm_up=True, most_repeats=3),
-    "open": Operation("open", "seconds", warm_up=True),
-    "write": Operation("write"),
+    "open": Operation("open", "seconds", warm_up=True, most_on_buckets=3),
+    "write": Operation("write", most_on_buckets=2),
     "append": Operation("append loop", most_repeats=3),
     "write-fsync": Operation("write with fsync", most_repeats=3),
     "cold-open": Operation("cold open", "seconds", most_repeats=3),
@@ -36,7 +37,8 @@ OPERATIONS = {
     "write-memory": Operation("peak memory of writing", "bytes", most_repeats=1),
     "checksums": Operation("verifies checksums", "yes or no", most_repeats=1),
 }
-WARM = ("size", "scan", "batches", "single", "padded", "open", "write")
+CORE = ("size", "scan", "batches", "single", "write")
+WARM = (*CORE, "padded", "open")
 COLD = tuple(name for name in OPERATIONS if name.startswith("cold-"))
 
 
@@ -67,7 +69,7 @@ class Suite:
 SUITES = {
     "local": Suite("Local disk", _ON_DISK, (*WARM, "append", "write-fsync", *COLD)),
     "checksums": Suite("Checksums", _ON_DISK, ("checksums",), (NOISE,)),
-    "compressed": Suite("Compressed, on 2 cores", _WITH_ZSTD, zstd=True, cores=2),
+    "compressed": Suite("Compressed, on 2 cores", _WITH_ZSTD, CORE, zstd=True, cores=2),
     "minio": Suite("MinIO", _ON_BUCKETS, place="minio"),
     "delayed": Suite("MinIO with 20 ms added", _ON_BUCKETS, place="delayed"),
     "bucket": Suite("Your bucket", _ON_BUCKETS, place="bucket"),

@@ -119,9 +119,8 @@ class Trial:
 
     def _warm(self, read, turn):
         if read != "scan":
-            if not turn and not self.place.bucket:  # fills the caches of a system's own
-                self.adapter.take(list(range(0, len(self.samples), len(self.samples) // BATCH + 1)))
-            return self._time(read, self._plan(read, turn, MOST_SAMPLES), self.seconds)
+            limit = self.seconds if turn else max(self.seconds, self.adapter.warm_up_seconds)
+            return self._time(read, self._plan(read, turn, MOST_SAMPLES), limit)
         passes = [self._time_scan()]
         while sum(passes) * len(self.samples) < self.seconds / 4:
             passes.append(self._time_scan())

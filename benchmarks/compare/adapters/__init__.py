@@ -36,8 +36,8 @@ SYSTEMS = {
     "h5py": System("h5py", "h5py.H5py", ("h5py",)),
     "deeplake": System("Deep Lake", "deeplake.DeepLake", ("deeplake",), offline=True),
     "tensorstore": System(
-        "TensorStore", "tensorstore.TensorStore", ("tensorstore",), buckets=True, zstd=True
+        "TensorStore, padded", "tensorstore.TensorStore", ("tensorstore",), buckets=True, zstd=True
     ),
-    "zarr": System("zarr-python", "zarr.Zarr", ("zarr",), buckets=True, zstd=True),
-    "zarrs": System("zarr with zarrs", "zarrs.Zarrs", ("zarrs", "zarr"), buckets=True, zstd=True),
+    "zarr": System("zarr, padded", "zarr.Zarr", ("zarr",), buckets=True, zstd=True),
+    "zarrs": System("zarrs, padded", "zarrs.Zarrs", ("zarrs", "zarr"), buckets=True, zstd=True),
 }

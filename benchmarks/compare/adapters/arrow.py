@@ -17,6 +17,17 @@ BATCH_BYTES = 2**20
 SCHEMA = pa.schema([pa.field("x", pa.large_binary(), nullable=False)])
 
 
+class Batches(dict):
+    """The bytes and offsets of each record batch, found when it is first read."""
+
+    def __init__(self, path):
+        self.file = pa.ipc.open_file(pa.memory_map(path))
+
+    def __missing__(self, number):
+        memory, offsets = parts(self.file.get_batch(number)["x"])
+        return self.setdefault(number, (memory, memoryview(offsets)))
+
+
 class Arrow(Adapter):
     def write(self, samples):
         os.makedirs(self.path)
@@ -27,9 +38,7 @@ class Arrow(Adapter):
         self.shapes = [sample.shape for sample in samples]
 
     def open(self):
-        with pa.memory_map(f"{self.path}/x.arrow") as file:
-            chunks = pa.ipc.open_file(file).read_all()["x"].chunks
-        self.reader = [(memory, memoryview(offsets)) for memory, offsets in map(parts, chunks)]
+        self.reader = Batches(f"{self.path}/x.arrow")
 
     def scan(self, start, stop):
         found = []

@@ -17,6 +17,7 @@ class Adapter:
 
     has_fsync = False  # whether `write` obeys `self.fsync`; if not, the harness syncs its files
     gives_arrays = True
+    warm_up_seconds = 0  # for a system with a cache that only random reads fill
 
     def __init__(self, path, workload, *, bucket=None, zstd=False, fsync=False):
         self.path, self.bucket, self.zstd, self.fsync = path, bucket, zstd, fsync

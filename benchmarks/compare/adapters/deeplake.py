@@ -18,6 +18,8 @@ import deeplake
 
 
 class DeepLake(Adapter):
+    warm_up_seconds = 1
+
     def write(self, samples):
         dataset = deeplake.create(self.path)
         dataset.add_column("x", deeplake.types.Bytes())
