@@ -79,10 +79,10 @@ def test_what_reads_cost(watched, samples):
     same(x[:], samples)
     assert len(server.since()) == 2
 
-    rows = list(range(0, 64, 8))
+    rows = list(range(0, 64, 16))
     all_arrived = threading.Barrier(len(rows), timeout=30)
     server.intercept = lambda request: all_arrived.wait() < 0
-    same(x[rows], samples[::8])
+    same(x[rows], samples[::16])
     assert len(server.since()) == len(rows)
 
 

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -20,6 +21,7 @@ from ragzarr.storage.base import ChangedError
 from ragzarr.storage.locate import connect
 from tests.storage.test_conformance import AWKWARD
 from tests.support import servers, web
+from tests.support.checks import noise, same
 
 CONTENT = bytes(range(251)) * 12_000
 FILE = f"/{servers.BUCKET}/data/a"
@@ -251,6 +253,44 @@ def test_without_obstore(choose_transport, server, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     read(opened(server))
     assert senders(server) == ["signed"]
+
+
+@pytest.mark.parametrize("value", ["off", "false", "2"])
+def test_a_misspelt_switch_is_refused(server, monkeypatch, value):
+    monkeypatch.setenv("RAGZARR_OBSTORE", value)
+    with pytest.raises(ValueError, match=f"RAGZARR_OBSTORE must be 0 or 1, not '{value}'"):
+        read(opened(server))
+
+
+def test_a_botocore_with_other_internals_makes_the_requests(transport, server):
+    blob = opened(server)
+    (taught,) = blob.storage._shortcuts.values()
+    taught._taught = object(), taught._taught[1]
+    read_twice(blob)
+    assert senders(server) == ["botocore"] * 2
+
+
+def test_a_shard_replaced_during_a_read_is_read_again(transport, minio, rng):
+    place, server = minio
+    place = replace(place, url=f"{place.url}/ds")
+    old, new = (list(noise(rng, (3, 600_000), "uint8")) for _ in range(2))
+    with place.create({"x": rz.Tensor((None,), "uint8")}) as ds:
+        ds.extend({"x": old})
+    x = replace(place, options={"endpoint_url": server.url}).open()["x"]
+    same(x[0], old[0])
+
+    def replace_first(request):
+        if request.headers["Range"].startswith("bytes=12"):  # row 2; row 0 is let through
+            server.intercept = lambda request: None
+            with place.open("r+") as ds:
+                ds["x", :] = new
+
+    server.since()
+    server.intercept = replace_first
+    found = x[[0, 2]]
+    same(found[1], new[2])
+    same(found[0], new[0] if found[0][:99].tobytes() == new[0][:99].tobytes() else old[0])
+    assert senders(server)[0] == transport
 
 
 def test_threads_and_pickling(transport, server):

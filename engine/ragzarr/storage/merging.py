@@ -1,14 +1,16 @@
 """Plans the requests for a set of byte ranges."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from ragzarr.storage.base import Blob, Span
 
 # Fetching a gap for nothing costs less time than another request. Wide ones cost bandwidth and
 # memory that a caller would notice, so they are rationed.
 _NARROW = 32 * 2**10
-_WIDE = 256 * 2**10
+_WIDE = 512 * 2**10
 _WASTE_IN_REQUEST = 2**20
 _WASTE_IN_PLAN = 4 * 2**20
 
@@ -34,16 +36,15 @@ def merge_spans(spans: Sequence[Span], *, frugal: bool = False) -> tuple[list[Re
 
     If `frugal`, no wide gap is fetched.
     """
+    places = sorted(range(len(spans)), key=lambda at: (id(spans[at][0]), spans[at][1]))
+    allowed = set() if frugal else _after_wide_gaps(spans, places)
     merged: list[Request] = []
     found = [0] * len(spans)
-    spare = 0 if frugal else _WASTE_IN_PLAN
-    for position in sorted(range(len(spans)), key=lambda at: (id(spans[at][0]), spans[at][1])):
+    for position in places:
         blob, start, length = spans[position]
         last = merged[-1] if merged and merged[-1].blob is blob else None
-        if last and _joins(last, start, start + length, spare):
-            gap = max(start - last.stop, 0)
-            spare -= gap
-            last.wasted += gap
+        if last and _joins(last, start, start + length, wide=position in allowed):
+            last.wasted += max(start - last.stop, 0)
             last.overlaps |= start < last.stop
             last.stop = max(last.stop, start + length)
         else:
@@ -53,7 +54,19 @@ def merge_spans(spans: Sequence[Span], *, frugal: bool = False) -> tuple[list[Re
     return [merged[number] for number in order], [order[number] for number in found]
 
 
-def _joins(request: Request, start: int, stop: int, spare: int) -> bool:
+def _after_wide_gaps(spans: Sequence[Span], places: list[int]) -> set[int]:
+    """The spans whose gaps the ration covers: the narrowest, since each saves one request."""
+    gaps = []
+    for before, position in pairwise(places):
+        (blob, start, length), (other, following, _) = spans[before], spans[position]
+        if blob is other and _NARROW < (gap := following - start - length) <= _WIDE:
+            gaps.append((gap, position))
+    gaps.sort()
+    affordable = bisect_right(list(accumulate(gap for gap, _ in gaps)), _WASTE_IN_PLAN)
+    return {position for _, position in gaps[:affordable]}
+
+
+def _joins(request: Request, start: int, stop: int, *, wide: bool) -> bool:
     gap = start - request.stop
-    near = gap <= _NARROW or gap <= min(_WIDE, spare, _WASTE_IN_REQUEST - request.wasted)
+    near = gap <= _NARROW or (wide and request.wasted + gap <= _WASTE_IN_REQUEST)
     return near and stop <= max(request.start + _MOST, request.stop)

@@ -12,11 +12,13 @@ from functools import cache, lru_cache
 from typing import Any
 
 from ragzarr import _forking
+from ragzarr.errors import ArgumentError
 from ragzarr.storage.remote import CONNECTIONS
 from ragzarr.storage.replies import RangeBody, Reply
 from ragzarr.storage.routes import Route
 
-_PIECE = 2**21  # a longer body is copied out as it arrives, so that it is never held twice
+_WHOLE = 2**21  # a longer body is copied out as it arrives, so that it is never held twice
+_PIECE = 2**18
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 
 # obstore would obey these variables, botocore does not, and no argument cancels them.
@@ -27,7 +29,7 @@ _making = threading.Lock()
 
 def suits(client: Any, route: Route) -> bool:
     """Whether obstore is installed and wanted, and would connect as the client does."""
-    if os.environ.get("RAGZARR_OBSTORE") == "0" or _forked():
+    if not _wanted() or _forked():
         return False
     config, session = client.meta.config, client._endpoint.http_session
     special = (
@@ -38,6 +40,13 @@ def suits(client: Any, route: Route) -> bool:
         or any(map(_ITS_OWN.match, os.environ))
     )
     return not special and importlib.util.find_spec("obstore") is not None
+
+
+def _wanted() -> bool:
+    given = os.environ.get("RAGZARR_OBSTORE", "").strip()
+    if given not in ("", "0", "1"):
+        raise ArgumentError(f"RAGZARR_OBSTORE must be 0 or 1, not {given!r:.40}.")
+    return given != "0"
 
 
 def _forked() -> bool:
@@ -63,10 +72,10 @@ class ObstoreTransport:
                 self._store = _store(*self._settings)
         result = self._store.get(name, options={"range": (start, stop), "if_match": token})
         meta, (start, stop) = result.meta, result.range
-        if stop - start <= _PIECE:
+        if stop - start <= _WHOLE:
             return Reply(memoryview(result.bytes()), start, meta["size"], meta["e_tag"])
         body = RangeBody(start, stop)
-        for piece in result.stream(2**18):
+        for piece in result.stream(_PIECE):
             body.add(piece)
         return body.reply(meta["size"], meta["e_tag"])
 

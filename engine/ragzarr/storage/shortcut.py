@@ -47,7 +47,14 @@ class Shortcut:
     async def renew(self) -> None:
         """Choose a transport, and give it the client's present credentials."""
         assert self._taught is not None
-        client, route = self._taught
+        try:
+            self.transport = await self._choose(*self._taught)
+        except AttributeError as error:  # transports rely on names that botocore keeps private
+            logger.debug("No transport fits this version of botocore: %s", error)
+            self.transport = None
+        self._due = time.monotonic() + _LEASE_SECONDS
+
+    async def _choose(self, client: Any, route: Route) -> Transport | None:
         if route.region is not None:
             credentials = client._request_signer._credentials
             route = route._replace(keys=await credentials.get_frozen_credentials())
@@ -56,7 +63,7 @@ class Shortcut:
             kinds.insert(0, ObstoreTransport)
         now = time.monotonic()
         ready = (kind(client, route) for kind in kinds if self._resting.get(kind, 0) <= now)
-        self.transport, self._due = next(ready, None), now + _LEASE_SECONDS
+        return next(ready, None)
 
     @contextmanager
     def trying(self, transport: Transport) -> Iterator[None]:
