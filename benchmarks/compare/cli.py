@@ -62,6 +62,10 @@ def _spelled_out(arguments):
     return [*chosen, "--workloads", *words]
 
 
+def parse(arguments):
+    return _parser().parse_args(_spelled_out(arguments))
+
+
 def _effort(options):
     given = {name: getattr(options, name) for name in ("scale", "repeats")}
     given = {name: value for name, value in given.items() if value is not None}
@@ -73,7 +77,7 @@ def _effort(options):
     return effort
 
 
-def _suites(options):
+def chosen_suites(options):
     """The chosen suites, each cut down to what was chosen of it."""
     names = options.suites
     if not names and (options.folder or options.bucket):
@@ -111,7 +115,7 @@ def _folder(options):
 
 
 def _measure(options):
-    suites, effort, out = _suites(options), _effort(options), _folder(options)
+    suites, effort, out = chosen_suites(options), _effort(options), _folder(options)
     path = out / "results.csv"
     if path.exists():
         results.read([path])  # so that nothing is added to a file of another kind
@@ -144,14 +148,13 @@ def _publish(found, out):
 
 def main(arguments):
     """Returns 1 if a system failed or read wrong values. A missed target is not an error."""
-    parser = _parser()
-    options = parser.parse_args(_spelled_out(arguments))
+    options = parse(arguments)
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that it cleans up
     try:
         found, out = _select(options) if options.report else _measure(options)
         _publish(found, out)
     except (UnusableError, ValueError, OSError) as error:
-        parser.error(str(error))
+        _parser().error(str(error))
     finally:
         signal.signal(signal.SIGTERM, before)
     return int(any(result.status in ("failed", "wrong") for result in found.values()))

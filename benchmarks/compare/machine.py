@@ -72,4 +72,4 @@ def peak_growth(call):
         raise UnsupportedError("peak memory is measured only on Linux with glibc") from error
     before = status("VmRSS")
     call()
-    return status("VmHWM") - before
+    return max(0, status("VmHWM") - before)

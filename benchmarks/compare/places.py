@@ -143,7 +143,10 @@ def own_bucket(url, endpoint):
         try:
             yield place
         finally:
-            place.remove(place.root)
+            try:
+                place.remove(place.root)
+            except (BotoCoreError, ClientError) as error:
+                raise UnusableError(f"{place.root} could not be removed: {error}") from error
 
 
 def _sign_in(root, endpoint):

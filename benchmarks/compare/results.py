@@ -2,11 +2,14 @@
 
 import csv
 import dataclasses
+import math
 from dataclasses import dataclass
 
 from benchmarks.compare.adapters import SYSTEMS
 from benchmarks.compare.sources import WORKLOADS
 from benchmarks.compare.suites import OPERATIONS, SUITES
+
+STATUSES = ("ok", "skipped", "failed", "wrong")
 
 # A spreadsheet takes text that starts with one of these as a formula. A quote before it keeps it
 # text, and a quote before a quote lets `read` undo that.
@@ -20,7 +23,7 @@ class Result:
     operation: str
     system: str
     times: int = 1  # the multiple of the workload's rows
-    status: str = "ok"  # or "skipped", "failed" or "wrong", with the reason in `note`
+    status: str = "ok"  # any other has its reason in `note`
     median: float | None = None
     low: float | None = None
     high: float | None = None
@@ -76,11 +79,15 @@ def _parse(cells):
     if len(cells) != len(_FIELDS):
         raise ValueError(f"{len(cells)} cells where {len(_FIELDS)} belong")
     result = Result(*map(_value, _FIELDS.values(), cells))
-    if result.status == "ok" and None in (result.median, result.low, result.high):
-        raise ValueError("a figure is missing")
-    for name, known in zip(result.key, (SUITES, WORKLOADS, OPERATIONS, SYSTEMS), strict=False):
+    names = *result.key[:4], result.status
+    for name, known in zip(names, (SUITES, WORKLOADS, OPERATIONS, SYSTEMS, STATUSES), strict=True):
         if name not in known:
             raise ValueError(f"{name!r} is not one of {', '.join(known)}")
+    if result.status == "ok":
+        may_be_zero = OPERATIONS[result.operation].unit in ("bytes", "yes or no")
+        for figure in (result.median, result.low, result.high):
+            if figure is None or not (0 < figure < math.inf or (may_be_zero and figure == 0)):
+                raise ValueError("a figure is missing or out of range")
     return result
 
 

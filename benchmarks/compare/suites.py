@@ -75,7 +75,7 @@ SUITES = {
     "bucket": Suite("Your bucket", _ON_BUCKETS, place="bucket"),
     "rows": Suite(
         "Ten times the rows",
-        ("ragzarr", "floor"),
+        ("ragzarr",),
         ("scan", "batches", "single", "open", "write", "read-memory", "write-memory"),
         SEEDED,
         times=(1, 10),
