@@ -4,19 +4,19 @@ import pytest
 
 import tests.support  # noqa: F401 (sets what Ray reads when it is imported)
 
+DASK_ON_LOOPBACK = {
+    "host": "127.0.0.1",
+    "protocol": "tcp://",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
+
 
 @pytest.fixture(scope="package")
 def dask_cluster():
     """Two worker processes, which all the tests here share."""
     distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        protocol="tcp://",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **DASK_ON_LOOPBACK) as cluster:
         yield cluster
 
 
@@ -45,6 +45,8 @@ def ray_offline(ray_home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(ray_home))
         patch.delenv("RAY_ADDRESS", raising=False)
+        # By default Ray's workers give way to every other process, and starve beside other tests.
+        patch.setenv("RAY_worker_niceness", "0")
         yield pytest.importorskip("ray")
 
 

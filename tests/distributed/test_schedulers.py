@@ -7,6 +7,7 @@ import pytest
 from ragzarr.compute.schedulers import open_runner
 from ragzarr.errors import ArgumentError
 from tests.compute.contract import RemoteRunner
+from tests.distributed.conftest import DASK_ON_LOOPBACK
 
 
 class BorrowedCluster(RemoteRunner):
@@ -35,6 +36,22 @@ class TestDask(BorrowedCluster):
     def test_the_callers_workers_are_used(self, runner, dask_client):
         dask_client.run(lambda: os.environ.update(WHOSE="caller"))
         assert list(runner.map(lambda name: os.environ[name], ["WHOSE"])) == ["caller"]
+
+
+def test_an_interrupt_does_not_wait_for_dask_workers_that_are_gone():
+    distributed = pytest.importorskip("distributed")
+
+    def interrupted():
+        yield 1
+        raise KeyboardInterrupt
+
+    with (
+        distributed.LocalCluster(n_workers=0, **DASK_ON_LOOPBACK) as cluster,
+        distributed.Client(cluster),
+        open_runner("dask") as runner,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        list(runner.map(str, interrupted()))
 
 
 class TestRay(BorrowedCluster):

@@ -57,9 +57,15 @@ class Dask(Remote):
         return self._unpack(outcome)
 
     def _drain(self, tasks: list[Any]) -> None:
-        for task in tasks:  # cancelling would forget a running task without stopping it
-            with contextlib.suppress(futures.CancelledError):
-                task.exception()
+        """Cancelling would forget a running task without stopping it, so this waits. But not for
+        workers that are gone: Ctrl-C on a terminal ends those of a local cluster too."""
+        for task in tasks:
+            while not task.done():
+                if not self._client.nthreads():
+                    self._client.cancel(tasks)
+                    return
+                with contextlib.suppress(futures.CancelledError, TimeoutError):
+                    task.exception(timeout=0.5)
 
     def _all_see(self, path: str) -> bool:
         return all(self._client.run(os.path.exists, path).values())
