@@ -142,6 +142,22 @@ def test_a_manifest_cannot_lead_outside(dataset, name, tmp_path):
         interop.from_numpy(tmp_path / "out")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "manifest.json is empty"),
+        ("\0" * 99, "manifest.json is empty"),
+        ('{"format": "ragzarr-numpy-1"}', "manifest.json .* the entry 'schema' is missing"),
+    ],
+    ids=["empty", "zeroed", "cut"],
+)
+def test_a_damaged_manifest_is_named(dataset, text, cause, tmp_path):
+    interop.to_numpy(dataset, tmp_path / "out")
+    (tmp_path / "out" / "manifest.json").write_text(text)
+    with pytest.raises(interop.SourceError, match=cause):
+        interop.from_numpy(tmp_path / "out")
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_target_is_never_lost(dataset, format, tmp_path):
     (tmp_path / "out").write_text("mine")

@@ -41,6 +41,8 @@ def blaming(where: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if type(error) is KeyError:  # whose text is only the key
+            cause = f"the entry {cause} is missing"
         raise SourceError(f"{where} cannot be read: {cause.rstrip('. ')}.") from error
 
 

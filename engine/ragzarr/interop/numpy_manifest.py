@@ -70,9 +70,13 @@ class _Chunk:
 
 def read_manifest(tree: Tree) -> dict[str, Any] | None:
     """None unless the folder has one that `to_numpy` wrote."""
+    if MANIFEST not in tree.keys:
+        return None
     file = tree.file(MANIFEST)
-    ours = MANIFEST in tree.keys and b'"ragzarr-numpy' in file.read().replace(b"\0", b"")
-    return jsontext.load(file) if ours else None
+    text = file.read().replace(b"\0", b"")
+    if not text and any(key.endswith("/00000.shapes.npy") for key in tree.keys):
+        raise SourceError(f"{file.where} is empty, and the export cannot be read without it.")
+    return jsontext.load(file) if b'"ragzarr-numpy' in text else None
 
 
 def from_manifest(
