@@ -1,4 +1,4 @@
-"""`nox` runs the checks that need only pip. See the README for the others."""
+"""`nox` runs the checks that need only pip. docs/architecture.md lists the others."""
 
 import os
 import shutil
@@ -56,7 +56,7 @@ def tests(session):
     """Everything but the heavy frameworks. Starts moto and fake-gcs-server, and MinIO if found."""
     install(session, LIGHT, "test")
     ignored = [f"--ignore={folder}" for folder in HEAVY_TESTS]
-    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *ignored, *session.posargs)
+    session.run("pytest", "-q", "-n", "logical", "--dist=worksteal", *ignored, *session.posargs)
 
 
 @nox.session
