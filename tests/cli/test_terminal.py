@@ -1,4 +1,4 @@
-"""Commands whose standard error is a real terminal."""
+"""What the commands show on a terminal."""
 
 import contextlib
 import os
@@ -7,6 +7,8 @@ import sys
 import termios
 
 import pytest
+
+from tests.cli.test_convert import run
 
 
 def shown(*arguments, size=(24, 80)):
@@ -42,3 +44,7 @@ def test_each_pass_of_an_import_ends_with_a_full_bar(size):
 
 def test_no_progress_draws_nothing():
     assert shown("import", "rows.jsonl", "out", "--no-progress") == ""
+
+
+def test_an_error_shows_control_codes_as_text():
+    assert "no\\x1b[2Jsuch" in run("import", "no\x1b[2Jsuch", "out", code=1)

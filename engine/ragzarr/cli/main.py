@@ -43,7 +43,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `ragzarr log | head` expects
         except (Error, OSError) as error:
-            raise click.ClickException(" ".join(str(error).splitlines())) from error
+            from ragzarr.cli.options import printable  # which `--version` need not load
+
+            raise click.ClickException(printable(" ".join(str(error).splitlines()))) from error
 
 
 @click.group(cls=_Commands)
