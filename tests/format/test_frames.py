@@ -109,6 +109,18 @@ def test_a_run_equals_its_chunks_one_by_one(heights, inner, dtype, edge, random)
     assert contents.views(slice(0, len(heights)), memory, 0) is None
 
 
+@given(
+    st.lists(st.tuples(st.integers(1, 2**16), st.sampled_from([1, 4, 256])), min_size=1, max_size=4)
+)
+def test_a_compressed_run_equals_its_chunks_one_by_one(forms):
+    rng = np.random.default_rng(0)
+    samples = [rng.integers(values, size=size, dtype="uint8") for size, values in forms]
+    codec = ChunkCodec((max(map(len, samples)),), np.dtype("uint8"), "zstd")
+    run, starts, lengths = runs.encode_run(codec, samples, np.array([s.nbytes for s in samples]))
+    for sample, start, length in zip(samples, starts, lengths, strict=True):
+        assert run[start : start + length] == b"".join(codec.encode(sample))
+
+
 @pytest.mark.parametrize("wrong", [(3, 4), (5, 4), (4, 3), (2, 8)])
 @pytest.mark.parametrize("tile", [(9, 4), (9, 9)])
 def test_a_stored_frame_refuses_another_shape(rng, tile, wrong):

@@ -15,6 +15,7 @@ from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Ints, Rows, Shape
 from ragzarr.schema.casting import cast
 from ragzarr.schema.field import Field
+from ragzarr.schema.samples import shapes_of
 from ragzarr.tensor import collate
 from ragzarr.tensor.column import Column
 from ragzarr.tensor.indexing import as_rows, select_rows
@@ -219,5 +220,6 @@ def _arrays(view: View, name: str, index: Any) -> tuple[Any, Ints, Array]:
 
 
 def _batch(column: Column, rows: Rows) -> tuple[Any, Ints, Array]:
-    shapes = column.shapes(rows)
-    return column.values(rows, shapes), shapes, column.present(rows)
+    values, spec = column.values(rows), column.meta.spec
+    shapes = shapes_of(values, len(spec.shape)) if spec.ragged else column.shapes(rows)
+    return values, np.ascontiguousarray(shapes), column.present(rows)

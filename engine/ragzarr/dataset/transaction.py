@@ -18,13 +18,16 @@ from ragzarr.schema.samples import Batch
 from ragzarr.tensor import transfer
 from ragzarr.tensor.column import Column
 from ragzarr.tensor.editor import Editor
+from ragzarr.tensor.fetching import LARGE
 from ragzarr.tensor.indexing import compact
 from ragzarr.tensor.shardset import Workspace
+from ragzarr.tensor.threads import spread
 from ragzarr.tensor.writer import Change, Writer
 
 BUFFER_BYTES = 192 * 2**20
 _QUEUE_BYTES = 16 * 2**20
 _UPLOAD_BYTES = 64 * 2**20
+_SPREAD_FROM = 4 * 2**20
 _COPY_ROWS = 2**16
 
 
@@ -176,7 +179,7 @@ class Transaction(View):
                 if key[0] in editor.finished:
                     due.append((editor, key))
                 else:
-                    others.append((edit.size(), editor, key))
+                    others.append((edit.size, editor, key))
             editor.finished.clear()
         size = sum(each[0] for each in others)
         if size > self.buffer_bytes:
@@ -188,11 +191,20 @@ class Transaction(View):
         return due
 
     def _flush(self, due: list[tuple[Editor, ShardKey]]) -> None:
-        storage, threads = self.snapshot.storage, 1
+        storage = self.snapshot.storage
+        edits = [editor.array.edits[key] for editor, key in due]
+        size = sum(edit.size for edit in edits)
+
+        def flush(each: tuple[Editor, ShardKey]) -> None:
+            each[0].flush(each[1])
+
         if storage.remote and due:  # each upload in flight holds a copy of its shard
-            largest = max(editor.array.edits[key].size() for editor, key in due)
-            threads = min(max(self.buffer_bytes // min(largest + 1, _UPLOAD_BYTES), 1), 32)
-        storage.map(lambda each: each[0].flush(each[1]), due, threads=threads)
+            largest = min(max(edit.size for edit in edits) + 1, _UPLOAD_BYTES)
+            storage.map(flush, due, threads=min(max(self.buffer_bytes // largest, 1), 32))
+        elif size > max(_SPREAD_FROM, LARGE * sum(edit.count() for edit in edits)):
+            spread(flush, due)
+        else:
+            storage.map(flush, due)
 
     def stage(self) -> tuple[ShardGroup, ...]:
         """Stage everything that is buffered, and list all that is staged."""

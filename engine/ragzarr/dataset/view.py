@@ -1,6 +1,5 @@
 """The tensors of one commit, and the check that a read returns that commit alone."""
 
-import difflib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,6 +37,8 @@ class View:
             raise self.unknown(name) from None
 
     def unknown(self, name: str) -> TensorNameError:
+        import difflib
+
         inside = [each for each in self.columns if each.startswith(f"{name}/")]
         close = inside or difflib.get_close_matches(name[:200], self.columns)
         advice = "Did you mean" if close else "It has"

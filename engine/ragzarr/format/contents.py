@@ -1,7 +1,7 @@
 """Where the flat samples of one shard lie, worked out once so that each scan has little to do."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -95,7 +95,13 @@ class Contents:
         skip = codec.step >> self._shift
         return [rows[a:b] for a, b in cuts] if skip == 1 else [rows[a:b:skip] for a, b in cuts]
 
-    def others(self, slots: slice) -> Iterable[tuple[int, int]]:
-        """(slot, height) for the samples that are not empty and cannot be viewed."""
+    def chunks(self, slots: slice) -> tuple[Ints, Ints, Ints, Ints]:
+        """Those of the slots that have a chunk; where each starts and stops; their heights."""
+        held = self._held.among(slots)
+        numbers = self._held.numbers[held]
+        return numbers, self._starts[held], self._stops[held], self._heights[numbers]
+
+    def others(self, slots: slice) -> dict[int, int]:
+        """Slot -> height, for the samples that are not empty and cannot be viewed."""
         numbers = self._others.numbers[self._others.among(slots)]
-        return zip(numbers.tolist(), self._heights[numbers].tolist(), strict=True)
+        return dict(zip(numbers.tolist(), self._heights[numbers].tolist(), strict=True))

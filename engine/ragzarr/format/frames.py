@@ -12,12 +12,13 @@ TensorStore rejects a second frame, and blocks spliced from two runs decode to w
 import functools
 import math
 import threading
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import zstandard
 
-from ragzarr.format.types import Array, Buffer, Ints, Shape, scratch
+from ragzarr.format.types import Array, Buffer, Ints, Shape, overlapping, scratch
 
 BLOCK = 128 * 1024
 HEADER = 10  # magic, descriptor, window, 32-bit content size
@@ -28,6 +29,7 @@ STORED = b"\x28\xb5\x2f\xfd\x80\x39"
 _WINDOW_LOG = 19
 _COMPRESSED = b"\x28\xb5\x2f\xfd\x80" + bytes([(_WINDOW_LOG - 10) << 3 | 2])
 
+_SKIPPABLE = 0x184D2A50
 _RAW, _RLE = 0, 1
 _Size = TypeVar("_Size", int, Ints)
 
@@ -36,6 +38,7 @@ def _block(kind: int, size: int, *, last: bool = False) -> bytes:
     return (size << 3 | kind << 1 | last).to_bytes(3, "little")
 
 
+_BYTES = [bytes([value]) for value in range(256)]
 _FULL_ZEROS = _block(_RLE, BLOCK) + b"\0"
 
 
@@ -174,10 +177,50 @@ def encode_compressed(prefix: Buffer, padded: int) -> list[Buffer]:
     return [head, view[first:last], flag, view[last + 1 :], tail]
 
 
-def decode_prefix(frame: Buffer, out: memoryview) -> None:
-    """Inflate the first `len(out)` bytes of anybody's zstd frame. Raises ValueError."""
+def encode_small(reals: Iterable[bytes], ends: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+    """For each, the shorter of a compressed and a flat frame, given its `flat_ends`.
+
+    Only a part of which the compressor makes one block is compressed.
+    """
+    compress, made = _contexts.compressor.compress, []
+    for real, (head, tail) in zip(reals, ends, strict=True):
+        frame = compress(real)
+        first = zstandard.frame_header_size(frame)
+        if len(frame) - first - 3 < len(real) and frame[first] & 1:
+            flag = _BYTES[frame[first] ^ bool(tail)]
+            made.append(b"".join((_COMPRESSED, head[6:HEADER], flag, frame[first + 1 :], tail)))
+        else:
+            made.append(head + real + tail)
+    return made
+
+
+def strip_padding(memory: memoryview, starts: Ints, stops: Ints, reals: Ints, padded: int) -> Array:
+    """Make ordinary frames of the real bytes alone, in place, from chunks that lie in order.
+
+    It applies to our chunks that have one block and then padding, and returns which those are.
+    Their padding, checksum and gap become a skippable frame, so neighbours form one stream.
+    """
+    fit: Array = (reals > 0) & (reals < padded) & (stops - starts > FIRST_BYTE + 8)
+    if not fit.any():
+        return fit
+    words, size = overlapping(memory, "<u4"), padded.to_bytes(4, "little")
+    heads, blocks = overlapping(memory, f"V{HEADER}")[starts * fit], words[starts * fit + HEADER]
+    fit &= (heads == np.void(STORED + size)) | (heads == np.void(_COMPRESSED + size))
+    ends = starts + FIRST_BYTE + np.where(blocks >> 1 & 3 == _RLE, 1, (blocks & 0xFFFFFF) >> 3)
+    fit &= (reals <= BLOCK) & (ends + 4 * -((reals - padded) // BLOCK) + 4 == stops)
+    firsts, ends = starts[fit], ends[fit]
+    words[firsts + len(STORED)] = reals[fit]
+    words[firsts + HEADER] = blocks[fit] | 1
+    words[ends] = _SKIPPABLE
+    words[ends + 4] = np.append(starts[1:], stops[-1])[fit] - ends - 8
+    return fit
+
+
+def decode_prefix(frame: Buffer, out: memoryview, *, several: bool = False) -> None:
+    """Inflate the first `len(out)` bytes of anybody's zstd frame, or frames. Raises ValueError."""
     try:
-        done = _contexts.decompressor.stream_reader(frame).readinto(out)
+        reader = _contexts.decompressor.stream_reader(frame, read_across_frames=several)
+        done = reader.readinto(out)
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from error
     if done != len(out):

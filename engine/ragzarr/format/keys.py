@@ -1,7 +1,7 @@
 """Every key in a dataset is built here, and every name that becomes part of one is checked."""
 
+import os
 import re
-import secrets
 import unicodedata
 from collections.abc import Iterable
 
@@ -25,7 +25,7 @@ _UNSAFE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def new_id() -> str:
-    return secrets.token_hex(16)
+    return os.urandom(16).hex()
 
 
 def check_id(text: str) -> str:

@@ -36,29 +36,34 @@ _ends = functools.lru_cache(maxsize=16)(_Ends)
 
 def largest_in_run(codec: ChunkCodec) -> int:
     """The most real bytes that a flat part may have for `encode_run`."""
-    return {None: frames.BLOCK, "auto": PROBE_FROM - 1}.get(codec.compression, 0)
+    most = {None: frames.BLOCK, "auto": PROBE_FROM - 1, "zstd": frames.BLOCK // 2}
+    return most.get(codec.compression, 0)
 
 
 def encode_run(
     codec: ChunkCodec, parts: Iterable[Array], sizes: Ints
 ) -> tuple[bytearray, Ints, Ints]:
     """Stored chunks end to end, with gaps that keep their alignment; their offsets; lengths."""
-    lengths = frames.flat_size(sizes, codec.padded) + 4
-    gaps = -lengths % codec.alignment
-    starts = np.cumsum(lengths + gaps) - lengths - gaps
-    sealed = starts + lengths - 4
     ends = map(_ends(codec.padded).__getitem__, sizes.tolist())
-    fillers = _FILLERS[gaps].tolist()
-    made: Iterable[Buffer]
-    if sizes.mean() < _COPY_BELOW:
-        # real.join((head, tail)) is head + real + tail, in one call.
-        made = list(map(bytes.join, map(np.ndarray.tobytes, parts), ends))
-        run = _interleaved(made, fillers)
+    made: Iterable[Buffer] | None = None
+    if codec.compression == "zstd":
+        made = frames.encode_small(map(np.ndarray.tobytes, parts), ends)
+        lengths = np.fromiter(map(len, made), np.int64, len(sizes)) + 4
     else:
+        lengths = frames.flat_size(sizes, codec.padded) + 4
+        if lengths.sum() < _COPY_BELOW * len(sizes):
+            # real.join((head, tail)) is head + real + tail, in one call.
+            made = list(map(bytes.join, map(np.ndarray.tobytes, parts), ends))
+    gaps = -lengths & (codec.alignment - 1)
+    stops = np.cumsum(lengths + gaps) - gaps
+    starts, sealed = stops - lengths, stops - 4
+    fillers = _FILLERS[gaps].tolist()
+    if made is None:
         heads, tails = zip(*ends, strict=False)
         run = _interleaved(heads, map(np.ascontiguousarray, parts), tails, fillers)
-        view = memoryview(run)
-        made = (view[a:b] for a, b in zip(starts.tolist(), sealed.tolist(), strict=False))
+        made = map(memoryview(run).__getitem__, map(slice, starts.tolist(), sealed.tolist()))
+    else:
+        run = _interleaved(made, fillers)
     overlapping(run, "<u4")[sealed] = np.fromiter(map(crc32c, made), np.uint32, len(sizes))
     return run, starts, lengths
 

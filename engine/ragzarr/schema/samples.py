@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     shapes: Ints  # zeros for None
     present: Array | None = None  # None if no sample is
     private: bool = False  # whether nobody else will change the samples
+    stored: bool = False  # whether some are stored chunks in place of arrays
 
     def take(self, positions: Ints) -> "Batch":
         if isinstance(self.samples, np.ndarray):
@@ -35,7 +36,7 @@ class Batch(NamedTuple):
         else:
             samples = list(map(self.samples.__getitem__, positions.tolist()))
         present = None if self.present is None else self.present[positions]
-        return Batch(samples, self.shapes[positions], present, self.private)
+        return Batch(samples, self.shapes[positions], present, self.private, self.stored)
 
 
 def shapes_of(samples: Sequence[Array], axes: int) -> Ints:
@@ -52,6 +53,19 @@ def shapes_of(samples: Sequence[Array], axes: int) -> Ints:
         return shapes
     flat = np.fromiter(chain.from_iterable(map(_shape_of, samples)), np.int64, len(samples) * axes)
     return np.asfortranarray(flat.reshape(len(samples), axes))
+
+
+def _heights_of(values: list[Any], dtype: np.dtype[Any], width: int) -> list[int]:
+    """Of those that are plainly tables of this dtype and width. One pass takes half the time."""
+    kind = np.ndarray
+    return [
+        shape[0]
+        for each in values
+        if type(each) is kind
+        and each.dtype is dtype
+        and len(shape := each.shape) == 2
+        and shape[1] == width
+    ]
 
 
 def is_scalar(value: Any) -> bool:
@@ -170,6 +184,12 @@ class Checker:
         """The common cases, without a Python call for each sample. None for any other."""
         axes = len(self.spec.shape)
         if isinstance(values, list):
+            if axes == 2 and (width := self.spec.shape[1]) is not None:
+                heights = _heights_of(values, self._dtype, width)
+                if len(heights) == len(values):
+                    shapes = np.full((len(values), 2), width, np.int64, "F")
+                    shapes[:, 0] = np.fromiter(heights, np.int64, len(values))
+                    return Batch(values, shapes)
             kinds = set(map(type, values))
             if kinds == {np.ndarray}:
                 if list(map(_dtype_of, values)).count(self._dtype) != len(values):

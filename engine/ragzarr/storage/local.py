@@ -6,7 +6,6 @@ import fcntl
 import functools
 import os
 import resource
-import shutil
 import stat
 import time
 import weakref
@@ -206,6 +205,8 @@ class LocalStorage(Storage):
             except OSError as error:
                 if error.errno not in _NO_LINKS:
                     raise
+                import shutil
+
                 self._in_folder(temporary, lambda: shutil.copy2(origin, temporary))
                 self._fsync(temporary)
             self._in_folder(path, lambda: os.replace(temporary, path))

@@ -8,6 +8,7 @@ import numpy as np
 from ragzarr.format.grid import stretches
 from ragzarr.format.types import Array, Rows, ShardKey
 from ragzarr.tensor.editor import Editor
+from ragzarr.tensor.edits import Parts
 from ragzarr.tensor.shardset import ShardSet
 
 _BLOCK = 2048  # chunks held at a time, about 64 MiB
@@ -120,7 +121,7 @@ class DenseArray:
     def _put(self, editor: Editor, number: int, chunk: Array, *, private: bool) -> None:
         key, slot = self._place(number)
         edit = self.shards.edits.get(key) or editor.edit(key, self.shards.exists(key))
-        editor.put(edit, {slot: chunk}, private=private)
+        editor.put(edit, Parts.of({slot: chunk}), private=private)
         self.cached.pop(number, None)
 
     def prepare_cut(self, editor: Editor, rows: int) -> Callable[[], None]:

@@ -1,17 +1,15 @@
 """The write buffer of one Zarr array, and its way into staging."""
 
-import secrets
 from collections.abc import Iterable
 from itertools import count
-
-import numpy as np
 
 from ragzarr.format import keys
 from ragzarr.format.ranges import Ranges
 from ragzarr.format.types import ShardKey
 from ragzarr.storage.base import ChangedError
+from ragzarr.tensor.edits import Edit, Parts
 from ragzarr.tensor.rewrite import Rewrite
-from ragzarr.tensor.shardset import RETRIES, Edit, Pending, ShardSet
+from ragzarr.tensor.shardset import RETRIES, ShardSet
 
 
 class Editor:
@@ -20,9 +18,9 @@ class Editor:
     def __init__(self, array: ShardSet, *, flat: bool) -> None:
         self.array = array
         self._flat = flat  # whether no part is narrower than its tile
-        self._prefix = secrets.token_hex(6)
+        self._prefix = keys.new_id()[:12]
         self._attempts: dict[ShardKey, count[int]] = {}
-        self._borrowed: list[tuple[Edit, dict[int, Pending]]] = []
+        self._borrowed: list[tuple[Edit, Parts]] = []
         self.finished: set[int] = set()  # shard numbers whose last row was just written
         self.frozen: set[int] = set()  # shard numbers that were adopted whole, and ignore writes
 
@@ -33,22 +31,16 @@ class Editor:
             self.array.edits[key] = Edit(exists, self.array.meta.slots if exists else 0)
         return self.array.edits[key]
 
-    def put(self, edit: Edit, chunks: dict[int, Pending], *, private: bool) -> None:
-        edit.update(chunks)
+    def put(self, edit: Edit, parts: Parts, *, private: bool) -> None:
+        edit.update(parts)
         if not private:
-            self._borrowed.append((edit, chunks))
+            self._borrowed.append((edit, parts))
 
     def own(self) -> None:
         """Copy the caller's arrays that are still buffered. Those already staged cost no copy."""
         while self._borrowed:
-            edit, chunks = self._borrowed[-1]
-            if edit.chunks:
-                edit.size()  # which lets go of them
-                edit.chunks.update(
-                    (slot, part.copy())
-                    for slot, part in chunks.items()
-                    if isinstance(part, np.ndarray) and edit.chunks.get(slot) is part
-                )
+            edit, parts = self._borrowed[-1]
+            edit.own(parts)
             self._borrowed.pop()
 
     def cut(self, known: Iterable[ShardKey], rows: int) -> None:
@@ -57,27 +49,26 @@ class Editor:
         for key in {*known, *array.staged, *array.edits}:
             keep = max(-((key[0] * layout.shard_rows - rows) // layout.chunk_rows), 0)
             if keep < array.meta.slots and key[0] not in self.frozen:
-                edit = self.edit(key, True)
-                edit.keep = min(edit.keep, keep)
-                edit.chunks = {slot: part for slot, part in edit.chunks.items() if slot < keep}
+                self.edit(key, True).cut(keep)
 
     def flush(self, key: ShardKey) -> None:
         """Stage one shard. If that fails, its changes stay in the buffer."""
         array, staging = self.array, self.array.workspace.staging
         assert staging is not None
         edit = array.edits[key]
+        parts = edit.parts()
+        kept = parts.slots.searchsorted(edit.keep) < edit.keep
         for _ in range(RETRIES):
-            kept = edit.keep and any(slot not in edit.chunks for slot in range(edit.keep))
             try:
                 earlier = array.load([key])[key] if kept else None
-                rewrite = Rewrite(array, edit, earlier, flat=self._flat)
+                rewrite = Rewrite(array, parts, earlier, edit.keep, flat=self._flat)
                 if rewrite.steps or edit.exists:
                     self._stage(key, rewrite)
             except ChangedError:
                 array.loaded.pop(key, None)
                 continue
             del array.edits[key]
-            edit.chunks = {}
+            edit.release()
             return
         raise array.unsteady()
 

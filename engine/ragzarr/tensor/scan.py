@@ -11,6 +11,7 @@ from ragzarr.format.contents import Contents
 from ragzarr.format.types import Ints, Rows, scratch
 from ragzarr.storage.base import Blob, ChangedError
 from ragzarr.tensor.fetching import LARGE, Shard, damaged
+from ragzarr.tensor.inflation import inflate
 from ragzarr.tensor.shardset import ShardSet
 from ragzarr.tensor.threads import spread
 
@@ -97,16 +98,28 @@ class Scanner:
         """Adds to `left` what is for the general path, which retries or names the damage."""
         shard, contents, slots, shift, start, length = run
         codec, samples, at = self._array.codec, None, start % 16
+        others, parts = contents.others(slots), {}
         with suppress(ChangedError):
             if memory is None:
                 memory, at = blob.take(start, length)
             else:
                 blob.read_into(start, memory[at:])
             samples = contents.views(slots, memory, start - at)
+            if samples and contents.compressed and codec.zstd and len(others) >= SCAN_FROM:
+                held, starts, stops, heights = contents.chunks(slots)
+                try:
+                    parts = inflate(
+                        codec, memory, held, starts - start + at, stops - start + at, heights
+                    )
+                except ValueError:
+                    samples = None
         if samples is None or memory is None:
             left += range(slots.start + shift, slots.stop + shift)
             return []
-        for slot, height in contents.others(slots):
+        for slot, part in parts.items():
+            samples[slot - slots.start] = part
+        for slot in others.keys() - parts.keys():
+            height = others[slot]
             offset = shard.table[2 * slot]
             if offset < 0 or height > codec.tile[0]:
                 left.append(slot + shift)

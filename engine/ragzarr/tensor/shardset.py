@@ -1,6 +1,5 @@
 """The shards of one Zarr array as a handle sees them: committed, staged, or edited in memory."""
 
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -13,24 +12,18 @@ from ragzarr.errors import CorruptionError, StorageError
 from ragzarr.format import keys, shards
 from ragzarr.format.chunks import LEAD, ChunkCodec
 from ragzarr.format.manifest import ArrayMeta
-from ragzarr.format.types import Array, Buffer, Shape, ShardKey
+from ragzarr.format.types import Buffer, Shape, ShardKey
 from ragzarr.storage.base import Blob, HeldBlob
 from ragzarr.tensor.cache import Cache
+from ragzarr.tensor.edits import Edit, Pending
 from ragzarr.tensor.fetching import Shard, fetch_all
-
-# What a write buffer holds for a slot: a part, an empty array to remove the chunk, or a stored
-# chunk that moves as it is.
-Pending: TypeAlias = Array | memoryview
 
 # A chunk to read: its shard, its slot, and its part's shape (None for its stored bytes).
 Wanted: TypeAlias = tuple[ShardKey, int, Shape | None]
 
-OVERHEAD = 200  # bytes of Python objects around each buffered chunk
 RETRIES = 100  # of a read whose shard keeps being replaced
 
 _WHOLE_SIDECAR = 2**19  # on a bucket, a sidecar shard up to this size comes with its index
-
-size_of = operator.attrgetter("nbytes")
 
 
 @dataclass
@@ -40,28 +33,6 @@ class Workspace:
     snapshot: Snapshot
     staging: Staging | None = None
     cache: Cache = field(default_factory=Cache)
-
-
-@dataclass
-class Edit:
-    """Changes to a shard that are not staged yet."""
-
-    exists: bool  # whether there is an earlier version
-    keep: int  # that version's chunks count for the slots below this
-    chunks: dict[int, Pending] = field(default_factory=dict)
-    _size: int = 0
-    _uncounted: list[dict[int, Pending]] = field(default_factory=list)
-
-    def update(self, chunks: dict[int, Pending]) -> None:
-        self.chunks.update(chunks)
-        self._uncounted.append(chunks)
-
-    def size(self) -> int:
-        """An upper bound on the memory held. Counted late, since full shards are never asked."""
-        while self._uncounted:
-            chunks = self._uncounted.pop()
-            self._size += sum(map(size_of, chunks.values())) + OVERHEAD * len(chunks)
-        return self._size
 
 
 class ShardSet:

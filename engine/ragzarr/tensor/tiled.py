@@ -12,12 +12,12 @@ from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Ints, Rows, Shape, ShardKey, row_array
 from ragzarr.schema.samples import NOTHING, Batch
 from ragzarr.tensor.editor import Editor
+from ragzarr.tensor.edits import Parts
 from ragzarr.tensor.fetching import fetch
 from ragzarr.tensor.scan import Scanner
-from ragzarr.tensor.shardset import Pending, ShardSet, Wanted
+from ragzarr.tensor.shardset import ShardSet, Wanted
 
-# Changes to make: shard -> slot -> what goes there.
-Updates = dict[ShardKey, dict[int, Pending]]
+Updates = dict[ShardKey, Parts]
 
 
 class TiledArray:
@@ -111,13 +111,19 @@ class TiledArray:
 
     def plan_write(self, rows: Rows, batch: Batch, old: Ints) -> Updates:
         """The chunks that replace samples of shapes `old`. `rows` are sorted and distinct."""
-        updates: Updates = defaultdict(dict)
         numbers, slots = np.divmod(row_array(rows), self.size)
         samples = batch.samples if isinstance(batch.samples, list) else list(batch.samples)
         spread = ((batch.shapes > self._edges) | (old > self._edges)).any(axis=1)
-        for number, start, stop in grid.stretches(numbers):
-            chunks = zip(slots[start:stop].tolist(), samples[start:stop], strict=True)
-            updates[(number, *self.origin)] = dict(chunks)
+        sizes = batch.shapes.prod(axis=1) * self._spec.dtype.itemsize
+        whole = {
+            (number, *self.origin): Parts(
+                slots[start:stop], samples[start:stop], sizes[start:stop], True
+            )
+            for number, start, stop in grid.stretches(numbers)
+        }
+        if not (batch.stored or spread.any()):
+            return whole
+        updates = defaultdict(dict, {key: parts.as_dict() for key, parts in whole.items()})
         for at in np.flatnonzero(spread).tolist():
             number, slot, sample = int(numbers[at]), int(slots[at]), samples[at]
             for place in (self.origin, *grid.tiles_of(old[at].tolist(), self.tile)):
@@ -129,20 +135,20 @@ class TiledArray:
                 else:
                     part = sample[place] if isinstance(sample, dict) else sample
                 updates[(number, *place)][slot] = part
-        return updates
+        return {key: Parts.of(chunks) for key, chunks in updates.items()}
 
     def prepare(
         self, editor: Editor, updates: Updates, exists: Callable[[ShardKey], bool], *, private: bool
     ) -> Callable[[], None]:
         """Do what can fail in making the updates. The result does the rest."""
         edits = [
-            (self.shards.edits.get(key) or editor.edit(key, exists(key)), chunks)
-            for key, chunks in updates.items()
+            (self.shards.edits.get(key) or editor.edit(key, exists(key)), parts)
+            for key, parts in updates.items()
             if key[0] not in editor.frozen
         ]
 
         def apply() -> None:
-            for edit, chunks in edits:
-                editor.put(edit, chunks, private=private)
+            for edit, parts in edits:
+                editor.put(edit, parts, private=private)
 
         return apply

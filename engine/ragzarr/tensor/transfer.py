@@ -9,8 +9,8 @@ from ragzarr.format.grid import stretches
 from ragzarr.format.types import Ints
 from ragzarr.schema.samples import NOTHING, Batch
 from ragzarr.tensor.column import Column
+from ragzarr.tensor.edits import OVERHEAD
 from ragzarr.tensor.indexing import compact
-from ragzarr.tensor.shardset import OVERHEAD
 from ragzarr.tensor.tiled import TiledArray
 from ragzarr.tensor.writer import Writer
 
@@ -50,4 +50,4 @@ def take(source: Column, rows: Ints, shapes: Ints, target: Writer, places: Ints)
     editor = target.editors[keys.DATA]
     adopted = np.isin(places // editor.array.meta.layout.shard_rows, list(editor.frozen))
     samples = source.data.stored_chunks(rows, shapes * ~adopted[:, None])
-    return Batch(samples, shapes, present, private=True)
+    return Batch(samples, shapes, present, private=True, stored=True)

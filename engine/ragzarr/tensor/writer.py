@@ -17,8 +17,9 @@ from ragzarr.schema.samples import Batch, Checker
 from ragzarr.tensor.column import Column
 from ragzarr.tensor.dense import DenseArray
 from ragzarr.tensor.editor import Editor
+from ragzarr.tensor.edits import OVERHEAD, Parts, Pending
 from ragzarr.tensor.indexing import compact
-from ragzarr.tensor.shardset import OVERHEAD, ShardSet
+from ragzarr.tensor.shardset import ShardSet
 from ragzarr.tensor.tiled import TiledArray, Updates
 
 # A change in two halves. Making one does all that can fail and changes no value. Calling it
@@ -208,12 +209,13 @@ class Writer:
             blocks[at][outside] = part[inside]
         for region, block, value in zip(regions, blocks, values, strict=True):
             block[region.index] = value
-        updates: Updates = {}
+        changed: dict[ShardKey, dict[int, Pending]] = {}
         for position, (key, slot, shape) in enumerate(wanted):
             at, outside, inside = targets[position]
             part = parts[position] if position in parts else np.zeros(shape or (), dtype)
             part[inside] = blocks[at][outside]
-            updates.setdefault(key, {})[slot] = part
+            changed.setdefault(key, {})[slot] = part
+        updates = {key: Parts.of(chunks) for key, chunks in changed.items()}
         change = self._update(updates, private=True)
         return together([change, lambda: self.written.add(Ranges.of(rows))])
 

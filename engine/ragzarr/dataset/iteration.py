@@ -1,0 +1,58 @@
+"""Goes through a handle's rows in blocks of bounded memory, reading ahead on a bucket."""
+
+import collections
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+from ragzarr import _forking
+from ragzarr.dataset import reading, rowwise
+from ragzarr.dataset.session import Session
+
+T = TypeVar("T")
+
+_AHEAD = 4  # blocks
+_REMOTE_ROWS = 2**14  # in a block at most; small samples would otherwise wait on round trips
+
+
+def in_blocks(
+    session: Session, names: list[str], read: Callable[[slice], T]
+) -> Iterator[tuple[slice, T]]:
+    """Each block of the rows that there are now, with what `read` gives for it."""
+    sizes = partial(session.read, reading.row_bytes, names)
+    everything = range(session.view.length)
+    if not session.storage.remote:
+        return ((rows, read(rows)) for rows in rowwise.blocks(everything, sizes))
+    blocks = rowwise.blocks(everything, sizes, look_ahead=_REMOTE_ROWS)
+    if session.mode != "r":  # its own writes must show
+        return ((rows, read(rows)) for rows in blocks)
+    return _ahead(blocks, read)
+
+
+def _ahead(blocks: Iterator[slice], read: Callable[[slice], T]) -> Iterator[tuple[slice, T]]:
+    """A block that cannot be read raises in its turn, after all the rows before it."""
+    generation, pool = _forking.generation, ThreadPoolExecutor(_AHEAD, "ragzarr-ahead")
+    waiting: collections.deque[tuple[slice, Future[T]]] = collections.deque()
+
+    def due() -> tuple[slice, T]:
+        rows, future = waiting.popleft()
+        return rows, future.result() if generation == _forking.generation else read(rows)
+
+    try:
+        while True:
+            try:
+                rows = next(blocks)
+            except Exception as error:
+                while waiting:
+                    yield due()
+                if isinstance(error, StopIteration):
+                    return
+                raise
+            forked = generation != _forking.generation  # the threads stayed with the parent
+            waiting.append((rows, Future() if forked else pool.submit(read, rows)))
+            if len(waiting) > _AHEAD:
+                yield due()
+    finally:
+        if generation == _forking.generation:
+            pool.shutdown(wait=False, cancel_futures=True)
