@@ -9,10 +9,11 @@ from ragzarr.commit import log
 from ragzarr.dataset import reading, writing
 from ragzarr.dataset.attrs import Attrs
 from ragzarr.dataset.catalogs import catalog_of
+from ragzarr.dataset.iteration import in_blocks
 from ragzarr.dataset.rowwise import each_row, each_sample
 from ragzarr.dataset.session import Session
 from ragzarr.dataset.summary import summary
-from ragzarr.dataset.tensorview import TensorView, iteration_blocks
+from ragzarr.dataset.tensorview import TensorView
 from ragzarr.errors import ArgumentError, CorruptionError, RowError
 from ragzarr.format import keys
 from ragzarr.schema.declare import Tensor
@@ -79,8 +80,9 @@ class Dataset:
             self._session.write(writing.assign, key, value)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for rows in iteration_blocks(self._session, reading.names_of(self._session.view)):
-            batch = {name: each_sample(values) for name, values in self[rows].items()}
+        names = reading.names_of(self._session.view)
+        for rows, found in in_blocks(self._session, names, self.__getitem__):
+            batch = {name: each_sample(values) for name, values in found.items()}
             for _ in range(rows.stop - rows.start):
                 try:
                     yield {name: next(samples) for name, samples in batch.items()}
