@@ -68,15 +68,19 @@ def test_workers_read_each_back_end_after_the_parent_has(new_place, method):
     datasets = [numbered(new_place(kind), 10) for kind in kinds]
     assert all(ds[3]["y"] == 3 for ds in datasets)
     loaders = [rz.Loader(ds, 2, window=window) for ds in datasets for window in (None, 1)]
-    options = {"num_workers": 2, "multiprocessing_context": method, "timeout": 120}
+    options = {"multiprocessing_context": method, "timeout": 120}
     # One set of workers serves them all, as starting one takes seconds.
     chained = ChainDataset(list(map(LoaderDataset, loaders)))
-    batches = DataLoader(chained, None, persistent_workers=True, **options)
+    batches = DataLoader(chained, None, num_workers=2, persistent_workers=True, **options)
     first, second = checked_rows(batches), checked_rows(batches)
     assert sorted(flat(first)) == sorted(flat(second)) == sorted([*range(10)] * len(loaders))
     assert first[:4] == rows_of(loaders[0])[:4] != second[:4] == rows_of(loaders[0])[:4]
     plain = DataLoader(
-        torch.utils.data.ConcatDataset(datasets), 5, collate_fn=pad_collate, **options
+        torch.utils.data.ConcatDataset(datasets),
+        5,
+        num_workers=1,
+        collate_fn=pad_collate,
+        **options,
     )
     assert flat(batch["y"].tolist() for batch in plain) == [*range(10)] * len(kinds)
 
