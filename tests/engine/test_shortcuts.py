@@ -79,6 +79,18 @@ def test_large_samples_are_written_and_read_on_threads(local, rng, compression):
     check_reads(filled(local, samples, compression, shard_rows=32), samples, rng)
 
 
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_a_batch_may_hold_samples_in_any_memory_order(local, rng, compression):
+    plain = [sample(rng, height) for height in rng.integers(2, 50, size=128)]
+    samples = [
+        (each, np.asfortranarray(each), each[::-1], each[::2], np.broadcast_to(each[0], (7, 2)))[
+            at % 5
+        ]
+        for at, each in enumerate(plain)
+    ]
+    same(filled(local, samples, compression)[:], samples)
+
+
 def test_large_narrow_samples_share_no_memory(local, rng):
     samples = [noise(rng, (200, width), "uint8") for width in rng.integers(100, 257, size=80)]
     with local.create({"x": rz.Tensor((None, None), "uint8", max_shape=(256, 256))}) as ds:

@@ -177,13 +177,15 @@ def encode_compressed(prefix: Buffer, padded: int) -> list[Buffer]:
     return [head, view[first:last], flag, view[last + 1 :], tail]
 
 
-def encode_small(reals: Iterable[bytes], ends: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+def encode_small(
+    heads: Iterable[bytes], reals: Iterable[bytes], tails: Iterable[bytes]
+) -> list[bytes]:
     """For each, the shorter of a compressed and a flat frame, given its `flat_ends`.
 
     Only a part of which the compressor makes one block is compressed.
     """
     compress, made = _contexts.compressor.compress, []
-    for real, (head, tail) in zip(reals, ends, strict=True):
+    for head, real, tail in zip(heads, reals, tails, strict=True):
         frame = compress(real)
         first = zstandard.frame_header_size(frame)
         if len(frame) - first - 3 < len(real) and frame[first] & 1:

@@ -4,7 +4,7 @@ This is a shortcut for `ChunkCodec.encode`, and writes the same bytes.
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,64 +12,63 @@ import numpy as np
 from ragzarr.format import frames
 from ragzarr.format.checksum import crc32c
 from ragzarr.format.chunks import PROBE_FROM, ChunkCodec
-from ragzarr.format.types import Array, Buffer, Ints, overlapping
+from ragzarr.format.types import Array, Ints, overlapping
 
-_COPY_BELOW = 512  # bytes; so small a part is quicker to copy twice than to take a view of
 _FILLERS = np.array([bytes(4 + gap) for gap in range(8)], object)  # a checksum's place, and a gap
 
+# A larger stored part is quicker to write from where it lies than to copy twice.
+_LARGEST = {None: 32 * 1024, "auto": PROBE_FROM - 1, "zstd": frames.BLOCK // 2}
 
-class _Ends(dict[int, tuple[bytes, bytes]]):
-    """`frames.flat_ends` by the number of real bytes, for one size of chunk."""
 
-    def __init__(self, padded: int) -> None:
-        self._padded = padded
+class _Ends(dict[int, bytes]):
+    """One of `frames.flat_ends`, by the number of real bytes."""
 
-    def __missing__(self, real: int) -> tuple[bytes, bytes]:
+    def __init__(self, padded: int, which: int) -> None:
+        self._padded, self._which = padded, which
+
+    def __missing__(self, real: int) -> bytes:
         if len(self) >= 2**14:
             self.clear()
-        ends = self[real] = frames.flat_ends(real, self._padded)
-        return ends
+        end = self[real] = frames.flat_ends(real, self._padded)[self._which]
+        return end
 
 
-_ends = functools.lru_cache(maxsize=16)(_Ends)
+@functools.lru_cache(maxsize=16)
+def _ends(padded: int) -> tuple[Callable[[int], bytes], Callable[[int], bytes]]:
+    return _Ends(padded, 0).__getitem__, _Ends(padded, 1).__getitem__
 
 
 def largest_in_run(codec: ChunkCodec) -> int:
     """The most real bytes that a flat part may have for `encode_run`."""
-    most = {None: frames.BLOCK, "auto": PROBE_FROM - 1, "zstd": frames.BLOCK // 2}
-    return most.get(codec.compression, 0)
+    return _LARGEST.get(codec.compression, 0)
 
 
 def encode_run(
-    codec: ChunkCodec, parts: Iterable[Array], sizes: Ints
+    codec: ChunkCodec, parts: Sequence[Array], sizes: Ints
 ) -> tuple[bytearray, Ints, Ints]:
     """Stored chunks end to end, with gaps that keep their alignment; their offsets; lengths."""
-    ends = map(_ends(codec.padded).__getitem__, sizes.tolist())
-    made: Iterable[Buffer] | None = None
+    reals = sizes.tolist()
+    try:
+        made = _frames(codec, parts, reals)
+    except TypeError:  # a part is not contiguous
+        made = _frames(codec, list(map(np.ascontiguousarray, parts)), reals)
     if codec.compression == "zstd":
-        made = frames.encode_small(map(np.ndarray.tobytes, parts), ends)
-        lengths = np.fromiter(map(len, made), np.int64, len(sizes)) + 4
+        lengths = np.fromiter(map(len, made), np.int64, len(made)) + 4
     else:
         lengths = frames.flat_size(sizes, codec.padded) + 4
-        if lengths.sum() < _COPY_BELOW * len(sizes):
-            # real.join((head, tail)) is head + real + tail, in one call.
-            made = list(map(bytes.join, map(np.ndarray.tobytes, parts), ends))
     gaps = -lengths & (codec.alignment - 1)
     stops = np.cumsum(lengths + gaps) - gaps
-    starts, sealed = stops - lengths, stops - 4
-    fillers = _FILLERS[gaps].tolist()
-    if made is None:
-        heads, tails = zip(*ends, strict=False)
-        run = _interleaved(heads, map(np.ascontiguousarray, parts), tails, fillers)
-        made = map(memoryview(run).__getitem__, map(slice, starts.tolist(), sealed.tolist()))
-    else:
-        run = _interleaved(made, fillers)
-    overlapping(run, "<u4")[sealed] = np.fromiter(map(crc32c, made), np.uint32, len(sizes))
-    return run, starts, lengths
+    pieces = made * 2
+    pieces[::2], pieces[1::2] = made, _FILLERS[gaps].tolist()
+    run = bytearray().join(pieces)
+    overlapping(run, "<u4")[stops - 4] = np.fromiter(map(crc32c, made), np.uint32, len(made))
+    return run, stops - lengths, lengths
 
 
-def _interleaved(*columns: Any) -> bytearray:
-    pieces: list[Any] = [b""] * (len(columns) * len(columns[-1]))
-    for at, column in enumerate(columns):
-        pieces[at :: len(columns)] = column
-    return bytearray().join(pieces)
+def _frames(codec: ChunkCodec, parts: Sequence[Any], reals: list[int]) -> list[bytes]:
+    head, tail = _ends(codec.padded)
+    if codec.compression == "zstd":
+        return frames.encode_small(
+            map(head, reals), map(np.ndarray.tobytes, parts), map(tail, reals)
+        )
+    return list(map(b"".join, zip(map(head, reals), parts, map(tail, reals), strict=True)))
