@@ -184,15 +184,19 @@ class Checker:
         """The common cases, without a Python call for each sample. None for any other."""
         axes = len(self.spec.shape)
         if isinstance(values, list):
+            # Identity is the quickest test, and unpickled arrays have a dtype object of their own.
+            dtype = self._dtype
+            if values and type(values[0]) is np.ndarray and values[0].dtype == dtype:
+                dtype = values[0].dtype
             if axes == 2 and (width := self.spec.shape[1]) is not None:
-                heights = _heights_of(values, self._dtype, width)
+                heights = _heights_of(values, dtype, width)
                 if len(heights) == len(values):
                     shapes = np.full((len(values), 2), width, np.int64, "F")
                     shapes[:, 0] = np.fromiter(heights, np.int64, len(values))
                     return Batch(values, shapes)
             kinds = set(map(type, values))
             if kinds == {np.ndarray}:
-                if list(map(_dtype_of, values)).count(self._dtype) != len(values):
+                if list(map(_dtype_of, values)).count(dtype) != len(values):
                     return None
                 if set(map(_axes_of, values)) != {axes}:
                     return None
