@@ -117,6 +117,7 @@ def _folder(options):
 def _measure(options):
     suites, effort, out = chosen_suites(options), _effort(options), _folder(options)
     path = out / "results.csv"
+    print(f"Figures go to {path}", flush=True)
     if path.exists():
         results.read([path])  # so that nothing is added to a file of another kind
     where = {name: getattr(options, name) for name in ("folder", "bucket", "endpoint")}
@@ -155,6 +156,9 @@ def main(arguments):
         _publish(found, out)
     except (UnusableError, ValueError, OSError) as error:
         _parser().error(str(error))
+    except KeyboardInterrupt:
+        print("Stopped. `--report` makes a report from what is in results.csv.", file=sys.stderr)
+        return 130
     finally:
         signal.signal(signal.SIGTERM, before)
     return int(any(result.status in ("failed", "wrong") for result in found.values()))
