@@ -87,6 +87,17 @@ def test_ranges_are_signed_and_tied_to_their_version(transport, minio):
         read(blob)
 
 
+def test_a_replaced_object_is_not_held_against_the_transport(transport, server, tmp_path):
+    blob = opened(server)
+    (tmp_path / FILE.lstrip("/")).write_bytes(CONTENT[:999])
+    with pytest.raises(ChangedError):
+        read(blob)
+    blob, _ = blob.storage.open("a", 1)
+    server.since()
+    read(blob)
+    assert senders(server) == [transport]
+
+
 def test_a_server_that_ignores_the_condition_is_noticed(transport, server, files):
     blob = opened(server)
     server.intercept = lambda request: (206, files(request)[1] | {"ETag": '"new"'}, bytes(100))

@@ -65,12 +65,20 @@ class ObstoreTransport:
         self._settings = route, config.connect_timeout, config.read_timeout
         self._store: Any = None
 
-    def get(self, name: str, start: int, stop: int, token: str) -> Reply:
-        """Blocks, which in one of `threads()` costs less CPU than obstore's coroutines do."""
+    def get(self, name: str, start: int, stop: int, token: str) -> Reply | None:
+        """None if the object has another version.
+
+        Blocks, which in one of `threads()` is quicker than obstore's coroutines are.
+        """
+        from obstore.exceptions import PreconditionError
+
         if self._store is None:
             with _making:
                 self._store = _store(*self._settings)
-        result = self._store.get(name, options={"range": (start, stop), "if_match": token})
+        try:
+            result = self._store.get(name, options={"range": (start, stop), "if_match": token})
+        except PreconditionError:
+            return None
         meta, (start, stop) = result.meta, result.range
         if stop - start <= _WHOLE:
             return Reply(memoryview(result.bytes()), start, meta["size"], meta["e_tag"])

@@ -118,7 +118,7 @@ class S3Storage(BucketStorage):
         def fetch() -> Blob:
             with shortcut.trying(transport):
                 reply = transport.get(self._name(blob.key), start, stop, token)
-                if blob.check(reply, start, stop):
+                if reply and blob.check(reply, start, stop):
                     return reply.blob(shared=shared)
             return patiently().result()
 

@@ -24,13 +24,16 @@ class SignedTransport:
             S3SigV4Auth(route.keys, "s3", route.region).add_auth(request)
         return request.url, dict(request.headers)
 
-    async def get(self, name: str, start: int, stop: int, token: str) -> Reply:
+    async def get(self, name: str, start: int, stop: int, token: str) -> Reply | None:
+        """None if the object has another version."""
         from botocore.awsrequest import AWSPreparedRequest
 
         url, headers = self._signed.get(name) or self._signed.setdefault(name, self._sign(name))
         headers = {**headers, "Range": f"bytes={start}-{stop - 1}", "If-Match": token}
         reply = (await self._session.send(AWSPreparedRequest("GET", url, headers, None, True))).raw
         try:
+            if reply.status == 412:
+                return None
             if reply.status != 206:
                 raise RefusedError(reply.status)
             names = ("Content-Range", "ETag")
