@@ -45,8 +45,9 @@ COLD = tuple(name for name in OPERATIONS if name.startswith("cold-"))
 def takes_part(system, operation):
     if operation == "append":
         return system == "ragzarr"
-    # obstore has no part in writing, and bare s3fs makes no arrays.
-    return (system, operation) not in (("no-obstore", "write"), ("s3fs", "padded"))
+    if system == "no-obstore":  # obstore only fetches samples
+        return operation in ("scan", "batches", "single")
+    return (system, operation) != ("s3fs", "padded")  # it makes no arrays
 
 
 _ON_DISK = tuple(name for name, system in SYSTEMS.items() if system.disks)
