@@ -75,7 +75,7 @@ def test_small_compressed_samples_that_fill_their_tile_or_not(local, rng, dtype,
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_large_samples_are_written_and_read_on_threads(local, rng, compression):
-    samples = [sample(rng, height) for height in rng.integers(9000, TILE, size=70)]
+    samples = [sample(rng, height) for height in rng.integers(33_000, TILE, size=70)]
     check_reads(filled(local, samples, compression, shard_rows=32), samples, rng)
 
 
@@ -91,9 +91,24 @@ def test_a_batch_may_hold_samples_in_any_memory_order(local, rng, compression):
     same(filled(local, samples, compression)[:], samples)
 
 
+@pytest.mark.parametrize("compression", COMPRESSIONS)
+def test_fixed_samples_with_some_never_written(local, rng, compression):
+    samples = np.stack([sample(rng, 2500) for _ in range(600)])
+    samples[100:300] = samples[500] = 0
+    x = rz.Tensor((2500, 2), "int32", shard_rows=128, compression=compression)
+    with local.create({"x": x}) as ds:
+        ds.resize(600)
+        written = np.flatnonzero(samples.any(axis=(1, 2)))
+        ds["x", written] = samples[written]
+    ds = local.open()
+    first, second = ds["x", :], ds["x", 450:]
+    same(first, samples)
+    same(second, samples[450:])
+
+
 def test_large_narrow_samples_share_no_memory(local, rng):
-    samples = [noise(rng, (200, width), "uint8") for width in rng.integers(100, 257, size=80)]
-    with local.create({"x": rz.Tensor((None, None), "uint8", max_shape=(256, 256))}) as ds:
+    samples = [noise(rng, (2000, width), "uint8") for width in rng.integers(100, 257, size=40)]
+    with local.create({"x": rz.Tensor((None, None), "uint8", max_shape=(2000, 256))}) as ds:
         ds.extend({"x": samples})
     x = local.open()["x"]
     first, second = x[:], x[::-1]

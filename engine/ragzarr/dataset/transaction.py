@@ -18,7 +18,6 @@ from ragzarr.schema.samples import Batch
 from ragzarr.tensor import transfer
 from ragzarr.tensor.column import Column
 from ragzarr.tensor.editor import Editor
-from ragzarr.tensor.fetching import LARGE
 from ragzarr.tensor.indexing import compact
 from ragzarr.tensor.shardset import Workspace
 from ragzarr.tensor.threads import spread
@@ -28,6 +27,7 @@ BUFFER_BYTES = 192 * 2**20
 _QUEUE_BYTES = 16 * 2**20
 _UPLOAD_BYTES = 64 * 2**20
 _SPREAD_FROM = 4 * 2**20
+_LARGE = 32 * 1024  # threads that write smaller chunks would only queue for the GIL
 _COPY_ROWS = 2**16
 
 
@@ -201,7 +201,7 @@ class Transaction(View):
         if storage.remote and due:  # each upload in flight holds a copy of its shard
             largest = min(max(edit.size for edit in edits) + 1, _UPLOAD_BYTES)
             storage.map(flush, due, threads=min(max(self.buffer_bytes // largest, 1), 32))
-        elif size > max(_SPREAD_FROM, LARGE * sum(edit.count() for edit in edits)):
+        elif size > max(_SPREAD_FROM, _LARGE * sum(edit.count() for edit in edits)):
             spread(flush, due)
         else:
             storage.map(flush, due)

@@ -1,5 +1,6 @@
 """Reads one tensor: its data array together with its sidecars."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ragzarr.format.manifest import TensorMeta
 from ragzarr.format.ranges import Ranges
 from ragzarr.format.types import Array, Ints, Rows, Shape, row_array
 from ragzarr.tensor.dense import DenseArray
+from ragzarr.tensor.indexing import compact
 from ragzarr.tensor.picker import Picker
 from ragzarr.tensor.regions import Region
 from ragzarr.tensor.scan import SCAN_FROM
@@ -91,28 +93,24 @@ class Column:
     def tiled(self, rows: Rows, shapes: Ints | None) -> Any:
         """As `values`, but scattered rows leave no tables in the cache."""
         assert isinstance(self.data, TiledArray)
-        scanner = self.data.scanner
+        spec, scanner = self.meta.spec, self.data.scanner
+        out = [None] * len(rows) if spec.ragged else np.zeros((len(rows), *self._blank), spec.dtype)
         if scanner and isinstance(rows, range) and len(rows) >= SCAN_FROM:
-            found, left = scanner.take(rows, self.stored_shapes)
-            return self._complete(rows, found, left) if left else found
-        return self._general(rows, self.stored_shapes(rows) if shapes is None else shapes)
+            left = scanner.fill(out, rows, self.stored_shapes)
+            return self._complete(rows, out, left) if left else out
+        shapes = self.stored_shapes(rows) if shapes is None else shapes
+        return self._general(range(len(rows)), rows, shapes, out)
 
-    def _complete(self, rows: Rows, found: list[Any], left: list[int]) -> list[Any]:
+    def _complete(self, rows: Rows, out: Any, left: list[int]) -> Any:
         """Read what a shortcut left."""
         left.sort()
-        rest = rows if len(left) == len(rows) else row_array(rows)[left]
-        for position, sample in zip(
-            left, self._general(rest, self.stored_shapes(rest)), strict=True
-        ):
-            found[position] = sample
-        return found
+        rest = compact(row_array(rows)[left])
+        return self._general(left, rest, self.stored_shapes(rest), out)
 
-    def _general(self, rows: Rows, shapes: Ints) -> Any:
+    def _general(self, positions: Sequence[int], rows: Rows, shapes: Ints, out: Any) -> Any:
         assert isinstance(self.data, TiledArray)
-        spec = self.meta.spec
-        out = [None] * len(rows) if spec.ragged else np.zeros((len(rows), *self._blank), spec.dtype)
         numbers = rows if isinstance(rows, range) else rows.tolist()
-        self.data.read(numbers, list(map(tuple, shapes.tolist())), out)
+        self.data.read(positions, numbers, list(map(tuple, shapes.tolist())), out)
         return out
 
     def many(self, rows: Rows) -> Any:

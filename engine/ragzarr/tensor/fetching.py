@@ -15,7 +15,6 @@ from ragzarr.storage.base import Blob, ChangedError, Storage
 from ragzarr.tensor.threads import spread
 
 _COPY_BELOW = 8192  # copying a chunk this small is cheaper than preparing memory to read it into
-LARGE = 16 * 1024  # for smaller chunks, threads would only take turns at the GIL
 _SPREAD_FROM = 2**20  # waking a thread takes as long as reading a tenth of this
 _BLOCK_BYTES = 32 * 2**20
 
@@ -36,6 +35,11 @@ Chunk: TypeAlias = tuple[Shard, int, int, Shape | None]
 
 def damaged(shard: Shard, start: int, cause: object) -> CorruptionError:
     return CorruptionError(f"{shard.where} is damaged in the chunk at byte {start}: {cause}.")
+
+
+def worth_threads(codec: ChunkCodec, length: int) -> bool:
+    """Whether chunks of this mean length gain from threads. With less, they queue for the GIL."""
+    return length > (256 if codec.compression in (None, "auto") else 16) * 1024
 
 
 def fetch(codec: ChunkCodec, chunk: Chunk, blob: Blob, room: Array | None = None) -> Any:
@@ -78,7 +82,9 @@ def _room_for(codec: ChunkCodec, chunk: Chunk, *, remote: bool) -> Array | None:
 def fetch_all(storage: Storage, codec: ChunkCodec, chunks: Sequence[Chunk]) -> Iterator[Any]:
     """`fetch` for each chunk, in order."""
     blobs = storage.gather([(shard.blob, start, length) for shard, start, length, _ in chunks])
-    if len(chunks) < 2 or sum([chunk[2] for chunk in chunks]) <= LARGE * len(chunks):
+    if len(chunks) < 2 or not worth_threads(
+        codec, sum([each[2] for each in chunks]) // len(chunks)
+    ):
         return map(fetch, repeat(codec), chunks, blobs)
     return _in_blocks(codec, zip(chunks, blobs, strict=True), remote=storage.remote)
 

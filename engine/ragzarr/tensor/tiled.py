@@ -28,7 +28,7 @@ class TiledArray:
         self.origin = (0,) * len(self.tile)
         # Whether padding can only come after a part's real bytes.
         self.flat = spec.shape[1:] == self.tile[1:]
-        self.scanner = Scanner(shards) if self.flat and spec.ragged else None
+        self.scanner = Scanner(shards) if self.flat else None
         self._spec = spec
         self._ragged = spec.ragged
         self._edges = np.array(self.tile, np.int64)
@@ -44,16 +44,18 @@ class TiledArray:
                 if (sample := fetch(shards.codec, chunk, shard.blob)) is not None:
                     return sample  # type: ignore[no-any-return]
         out: list[Any] = [None]
-        self.read([row], [shape], out)
+        self.read([0], [row], [shape], out)
         return out[0]  # type: ignore[no-any-return]
 
-    def read(self, rows: Sequence[int], shapes: list[Shape], out: Any) -> None:
-        """Fill `out`, a list of None or an array of zeros."""
+    def read(
+        self, positions: Sequence[int], rows: Sequence[int], shapes: list[Shape], out: Any
+    ) -> None:
+        """Fill these positions of `out`, a list of None or an array of zeros."""
         size, tile, origin, dtype = self.size, self.tile, self.origin, self._spec.dtype
         listed = isinstance(out, list)
         wanted: list[Wanted] = []
         targets: list[tuple[int, Any]] = []
-        for position, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
+        for position, row, shape in zip(positions, rows, shapes, strict=True):
             if 0 in shape:
                 if listed:  # an unwritten row has zeros on its fixed axes too
                     out[position] = np.empty(tuple(map(max, shape, self._spec.blank_shape)), dtype)
