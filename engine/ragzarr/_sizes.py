@@ -3,7 +3,6 @@
 import math
 import numbers
 import re
-from fractions import Fraction
 
 from ragzarr.errors import ArgumentError
 
@@ -40,7 +39,8 @@ def _from_text(text: str) -> int | None:
     match = _SIZE.fullmatch(text.strip())
     if match is None:
         return None
-    # Fractions, because 4.35 * 100 is 434.99999999999994 in floating point.
+    from fractions import Fraction  # 4.35 * 100 is 434.99999999999994 in floating point
+
     size = Fraction(match["number"]) * Fraction(10) ** int(match["exponent"] or 0)
     if match["prefix"]:
         size *= (1024 if match["binary"] else 1000) ** (

@@ -12,7 +12,6 @@ from ragzarr.dataset.catalogs import catalog_of
 from ragzarr.dataset.iteration import in_blocks
 from ragzarr.dataset.rowwise import each_row, each_sample
 from ragzarr.dataset.session import Session
-from ragzarr.dataset.summary import summary
 from ragzarr.dataset.tensorview import TensorView
 from ragzarr.errors import ArgumentError, CorruptionError, RowError
 from ragzarr.format import keys
@@ -165,6 +164,8 @@ class Dataset:
             self._session.close(keep=False)
 
     def _repr_html_(self) -> str:
+        from ragzarr.dataset.summary import summary
+
         return summary(self._session.view)
 
     def __repr__(self) -> str:

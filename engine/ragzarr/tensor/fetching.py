@@ -10,6 +10,7 @@ import numpy as np
 from ragzarr.errors import CorruptionError
 from ragzarr.format.checksum import INTACT, crc32c
 from ragzarr.format.chunks import LEAD, ChunkCodec
+from ragzarr.format.memory import expect
 from ragzarr.format.types import Array, Ints, Shape
 from ragzarr.storage.base import Blob, ChangedError, Storage
 from ragzarr.tensor.threads import spread
@@ -39,7 +40,7 @@ def damaged(shard: Shard, start: int, cause: object) -> CorruptionError:
 
 def worth_threads(codec: ChunkCodec, length: int) -> bool:
     """Whether chunks of this mean length gain from threads. With less, they queue for the GIL."""
-    return length > (256 if codec.compression in (None, "auto") else 16) * 1024
+    return length > (96 if codec.compression in (None, "auto") else 16) * 1024
 
 
 def fetch(codec: ChunkCodec, chunk: Chunk, blob: Blob, room: Array | None = None) -> Any:
@@ -104,4 +105,5 @@ def _in_blocks(
                 break
         if not jobs:
             return
+        expect(size)
         yield from (spread if size >= _SPREAD_FROM else map)(partial.__call__, jobs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ragzarr.errors import CorruptionError
 from ragzarr.format.contents import Contents
+from ragzarr.format.memory import expect
 from ragzarr.format.types import Array, Ints, Rows, scratch
 from ragzarr.storage.base import Blob, ChangedError
 from ragzarr.tensor.fetching import Shard, damaged, worth_threads
@@ -42,10 +43,12 @@ class Scanner:
         storage, left = self._array.storage, list[int]()
         runs = self._plan(rows, shapes, left)
         blobs = storage.gather([(run.shard.blob, run.start, run.length) for run in runs])
-        if storage.remote or sum([run.length for run in runs]) < _SPREAD_FROM:
+        size = sum([run.length for run in runs])
+        if storage.remote or size < _SPREAD_FROM:
             for run, blob in zip(runs, blobs, strict=True):
                 self._fill(out, left, run, blob, None)
             return left
+        expect(size)
         tasks = []
         for run, blob in zip(runs, blobs, strict=True):
             # As in `fetch_all`, the caller's thread makes the memory that results keep.
