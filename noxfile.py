@@ -47,7 +47,7 @@ def lint(session):
 @nox.session
 def types(session):
     """Strict mypy on the source."""
-    install(session, "http,image", "types")
+    install(session, "http,image,obstore", "types")
     session.run("mypy")
 
 

@@ -193,3 +193,17 @@ def test_iteration_on_a_bucket_reads_ahead_and_fails_in_its_turn(new_place, rng,
         if thread.name.startswith("ragzarr-ahead"):
             thread.join(30)
             assert not thread.is_alive()
+
+
+def test_blocks_read_ahead_do_not_outlast_a_refresh(new_place, monkeypatch):
+    monkeypatch.setattr("ragzarr.dataset.iteration._REMOTE_ROWS", 2)
+    place = new_place("moto")
+    with place.create({"x": "int64"}) as ds:
+        ds.extend({"x": np.zeros(8, "int64")})
+    reader = place.open()
+    values = iter(reader["x"])
+    assert next(values) == 0
+    with place.open("r+") as ds:
+        ds["x", :] = 1
+    reader.refresh()
+    assert list(values) == [0, *[1] * 6]

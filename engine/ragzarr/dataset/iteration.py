@@ -27,17 +27,21 @@ def in_blocks(
     blocks = rowwise.blocks(everything, sizes, look_ahead=_REMOTE_ROWS)
     if session.mode != "r":  # its own writes must show
         return ((rows, read(rows)) for rows in blocks)
-    return _ahead(blocks, read)
+    return _ahead(session, blocks, read)
 
 
-def _ahead(blocks: Iterator[slice], read: Callable[[slice], T]) -> Iterator[tuple[slice, T]]:
+def _ahead(
+    session: Session, blocks: Iterator[slice], read: Callable[[slice], T]
+) -> Iterator[tuple[slice, T]]:
     """A block that cannot be read raises in its turn, after all the rows before it."""
     generation, pool = _forking.generation, ThreadPoolExecutor(_AHEAD, "ragzarr-ahead")
-    waiting: collections.deque[tuple[slice, Future[T]]] = collections.deque()
+    waiting: collections.deque[tuple[slice, Future[T], object]] = collections.deque()
 
     def due() -> tuple[slice, T]:
-        rows, future = waiting.popleft()
-        return rows, future.result() if generation == _forking.generation else read(rows)
+        """What was read before a fork, or before the handle moved or closed, is read again."""
+        rows, future, view = waiting.popleft()
+        fresh = generation == _forking.generation and view is session.opened
+        return rows, future.result() if fresh else read(rows)
 
     try:
         while True:
@@ -50,7 +54,8 @@ def _ahead(blocks: Iterator[slice], read: Callable[[slice], T]) -> Iterator[tupl
                     return
                 raise
             forked = generation != _forking.generation  # the threads stayed with the parent
-            waiting.append((rows, Future() if forked else pool.submit(read, rows)))
+            view = session.opened
+            waiting.append((rows, Future() if forked else pool.submit(read, rows), view))
             if len(waiting) > _AHEAD:
                 yield due()
     finally:

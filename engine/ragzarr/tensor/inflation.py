@@ -22,12 +22,12 @@ def inflate(
     """
     fit = frames.strip_padding(memory, starts, stops, heights * codec.step, codec.padded)
     edges = np.concatenate([[0], np.cumsum(heights * fit)])
-    rows = np.empty((edges[-1], *codec.tile[1:]), codec.dtype)
-    tasks = [
-        (memory[starts[first] : stops[last - 1]], byte_view(rows[edges[first] : edges[last]]))
-        for task, first, last in stretches((edges[:-1] * codec.step // _TASK_BYTES + 1) * fit)
-        if task
-    ]
+    tasks, parts = [], []
+    for task, first, last in stretches((edges[:-1] * codec.step // _TASK_BYTES + 1) * fit):
+        if task:
+            tops = (edges[first : last + 1] - edges[first]).tolist()
+            rows = np.empty((tops[-1], *codec.tile[1:]), codec.dtype)
+            tasks.append((memory[starts[first] : stops[last - 1]], byte_view(rows)))
+            parts += [rows[top:end] for top, end in pairwise(tops)]
     spread(lambda task: frames.decode_prefix(*task, several=True), tasks)
-    parts = [rows[top:end] for top, end in pairwise(edges[np.append(fit, True)].tolist())]
     return dict(zip(slots[fit].tolist(), parts, strict=True))
