@@ -16,7 +16,7 @@ COMPRESSIONS = [None, "auto", "zstd", "lz4"]
 TILE = 40_000  # rows of 8 bytes
 
 # Either side of a copied chunk, a picked one, a compressed run, a block, and a tile.
-EDGES = [0, 1, 31, 32, 33, 1020, 1024, 2047, 2048, 8192, 8193, 16_384, 16_385, TILE, TILE + 1]
+EDGES = [0, 1, 31, 32, 33, 1020, 1024, 2047, 2048, 8191, 8192, 8193, 16_384, 16_385, TILE, TILE + 1]
 
 
 @pytest.fixture(autouse=True)

@@ -90,7 +90,9 @@ def append(transaction: Transaction, row: Any) -> None:
     elif type(row) is not dict or row.keys() != writers.keys():
         row = _by_name(transaction, row)
         _refuse_missing(transaction, row)
-    samples = {name: writers[name].checker.one(value, number) for name, value in row.items()}
+    samples = {}
+    for name, value in row.items():  # a comprehension is a call, which shows in a loop of appends
+        samples[name] = writers[name].checker.one(value, number)
     transaction.enqueue(number, samples)
 
 

@@ -146,7 +146,7 @@ class ChunkCodec:
     def _decode_general(self, frame: memoryview, shape: Shape, out: Array | None = None) -> Array:
         out = np.empty(shape, self.dtype) if out is None else out
         if shape[1:] == self._inner:
-            self._decode_prefix(frame, byte_view(out))
+            self._decode_prefix(frame, out.data if self.zstd else byte_view(out))
             return out
         rows = np.empty((shape[0], *self._inner), self.dtype)
         self._decode_prefix(frame, byte_view(rows)[: self._prefix_size(shape)])

@@ -219,14 +219,14 @@ def strip_padding(memory: memoryview, starts: Ints, stops: Ints, reals: Ints, pa
 
 
 def decode_prefix(frame: Buffer, out: memoryview, *, several: bool = False) -> None:
-    """Inflate the first `len(out)` bytes of anybody's zstd frame, or frames. Raises ValueError."""
+    """Inflate anybody's zstd frame, or frames, until `out` is full. Raises ValueError."""
     try:
         reader = _contexts.decompressor.stream_reader(frame, read_across_frames=several)
         done = reader.readinto(out)
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from error
-    if done != len(out):
-        raise ValueError(f"it holds {done} bytes where {len(out)} are needed")
+    if done != out.nbytes:
+        raise ValueError(f"it holds {done} bytes where {out.nbytes} are needed")
 
 
 def looks_compressible(real: memoryview) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat
+from operator import call
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from ragzarr.errors import CorruptionError
 from ragzarr.format.checksum import INTACT, crc32c
 from ragzarr.format.chunks import LEAD, ChunkCodec
 from ragzarr.format.memory import expect
-from ragzarr.format.types import Array, Ints, Shape
+from ragzarr.format.types import Array, Ints, Shape, scratch
 from ragzarr.storage.base import Blob, ChangedError, Storage
 from ragzarr.tensor.threads import spread
 
@@ -43,41 +44,41 @@ def worth_threads(codec: ChunkCodec, length: int) -> bool:
     return length > (96 if codec.compression in (None, "auto") else 16) * 1024
 
 
-def fetch(codec: ChunkCodec, chunk: Chunk, blob: Blob, room: Array | None = None) -> Any:
+def fetch(codec: ChunkCodec, chunk: Chunk, blob: Blob, out: Array | None = None) -> Any:
     """The part or the stored bytes, or None if the shard has been replaced.
 
-    `room` is memory for the result, from `_room_for`.
+    `out` is a new array to decode into.
     """
-    shard, start, length, shape = chunk
-    viewed = shape is None or codec.looks_flat(shape, length)
+    _, start, length, shape = chunk
     memory: bytearray | memoryview
     try:
         if length < _COPY_BELOW:
             memory, at = bytearray(LEAD) + blob.read(start, length), LEAD
-        elif room is None or not viewed:
-            memory, at = blob.take(start, length, briefly=not viewed)
         else:
-            memory, at = room.data, LEAD
-            blob.read_into(start, memory[LEAD:])
+            viewed = shape is None or (out is None and codec.looks_flat(shape, length))
+            memory, at = blob.take(start, length, briefly=not viewed)
     except ChangedError:
         return None
-    stored = memoryview(memory)[at : at + length]
+    return _decoded(codec, chunk, crc32c(memoryview(memory)[at : at + length]), memory, at, out)
+
+
+def _decoded(
+    codec: ChunkCodec,
+    chunk: Chunk,
+    checksum: int,
+    memory: bytearray | memoryview,
+    at: int,
+    out: Array | None = None,
+) -> Any:
+    shard, start, length, shape = chunk
+    if checksum != INTACT:
+        raise damaged(shard, start, "it fails its checksum")
+    if shape is None:
+        return memoryview(memory)[at : at + length]
     try:
-        if crc32c(stored) != INTACT:
-            raise ValueError("it fails its checksum")
-        if shape is None:
-            return stored
-        return codec.decode(memory, at, at + length, shape, None if viewed else room)
+        return codec.decode(memory, at, at + length, shape, out)
     except ValueError as error:
         raise damaged(shard, start, error) from error
-
-
-def _room_for(codec: ChunkCodec, chunk: Chunk, *, remote: bool) -> Array | None:
-    """Bytes to read into if the result will be a view of them, and else an array to decode into."""
-    _, _, length, shape = chunk
-    if shape is not None and not codec.looks_flat(shape, length):
-        return np.empty(shape, codec.dtype)
-    return None if remote else np.empty(LEAD + length, np.uint8)
 
 
 def fetch_all(storage: Storage, codec: ChunkCodec, chunks: Sequence[Chunk]) -> Iterator[Any]:
@@ -87,23 +88,48 @@ def fetch_all(storage: Storage, codec: ChunkCodec, chunks: Sequence[Chunk]) -> I
         codec, sum([each[2] for each in chunks]) // len(chunks)
     ):
         return map(fetch, repeat(codec), chunks, blobs)
-    return _in_blocks(codec, zip(chunks, blobs, strict=True), remote=storage.remote)
+    return _on_threads(codec, zip(chunks, blobs, strict=True), remote=storage.remote)
 
 
-def _in_blocks(
+def _on_threads(
     codec: ChunkCodec, pairs: Iterator[tuple[Chunk, Blob]], *, remote: bool
 ) -> Iterator[Any]:
+    """The caller's thread makes the memory for the results.
+
+    What a helper allocates goes back to the system when it is freed, and the next batch would pay
+    for fresh pages. A chunk whose result is a view needs only its read and checksum done there.
+    """
     while True:
-        jobs, size = [], 0
+        tasks: list[partial[Any]] = []
+        viewed, size = [], 0
         for chunk, blob in pairs:
-            # Made here: what a helper thread allocates goes back to the system when it is freed,
-            # and the next batch then pays for fresh pages.
-            room = _room_for(codec, chunk, remote=remote)
-            jobs.append(partial(fetch, codec, chunk, blob, room))
-            size += chunk[2] if room is None else room.nbytes
-            if size >= _BLOCK_BYTES:
+            _, start, length, shape = chunk
+            if shape is not None and not codec.looks_flat(shape, length):
+                out = np.empty(shape, codec.dtype)
+                tasks.append(partial(fetch, codec, chunk, blob, out))
+                length = out.nbytes
+            elif remote:  # its bytes are in memory already
+                tasks.append(partial(fetch, codec, chunk, blob))
+            else:
+                memory = scratch(LEAD + length)
+                viewed.append((len(tasks), chunk, memory))
+                tasks.append(partial(_checksum, blob, start, memory[LEAD:]))
+            if (size := size + length) >= _BLOCK_BYTES:
                 break
-        if not jobs:
+        if not tasks:
             return
         expect(size)
-        yield from (spread if size >= _SPREAD_FROM else map)(partial.__call__, jobs)
+        found = spread(call, tasks) if size >= _SPREAD_FROM else list(map(call, tasks))
+        for at, chunk, memory in viewed:
+            if found[at] is not None:
+                found[at] = _decoded(codec, chunk, found[at], memory, LEAD)
+        yield from found
+
+
+def _checksum(blob: Blob, start: int, memory: memoryview) -> int | None:
+    """Of the bytes that it reads into `memory`. None if the shard has been replaced."""
+    try:
+        blob.read_into(start, memory)
+    except ChangedError:
+        return None
+    return crc32c(memory)

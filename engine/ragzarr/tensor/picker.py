@@ -25,7 +25,7 @@ _FIRST = LEAD + frames.FIRST_BYTE
 #   offset << _BITS | height  it is a stored frame of fewer than 2**_BITS real bytes
 #   ~height                   it is any other single chunk
 #   _GENERAL                  anything else
-_BITS, _GENERAL = 14, -1
+_BITS, _GENERAL = 16, -1
 _HEIGHT = 2**_BITS - 1
 
 
@@ -114,5 +114,7 @@ class Picker:
         codec = self._array.codec
         real = height * codec.step
         length, head = frames.flat_size(real, codec.padded), frames.flat_ends(real, codec.padded)[0]
+        if len(self._forms) >= 2**14:
+            self._forms.clear()
         form = self._forms[height] = length + 4, head, (height, *self._inner)
         return form

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class Scanner:
             # As in `fetch_all`, the caller's thread makes the memory that results keep.
             memory = scratch(run.start % 16 + run.length) if isinstance(out, list) else None
             tasks.append(partial(self._fill, out, left, run, blob, memory))
-        spread(partial.__call__, tasks)
+        spread(call, tasks)
         return left
 
     def _plan(self, rows: range, shapes: Callable[[Rows], Ints], left: list[int]) -> list[_Run]:
