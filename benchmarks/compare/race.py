@@ -13,7 +13,8 @@ from benchmarks.compare.results import Result
 from benchmarks.compare.suites import OPERATIONS, takes_part
 from benchmarks.compare.worker import NoFigureError, Worker
 
-SLOW_SECONDS, SLOW_REPEATS = 0.25, 3  # a system whose turns take longer gets only so many
+# A system whose turns take longer gets half of the rounds, but at least so many.
+SLOW_SECONDS, SLOW_REPEATS = 0.25, 3
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ def _rounds(entrants, name, repeats, order):
                     entrant.figures.append(figure)
             except NoFigureError as error:
                 entrant.result = _without_figure(entrant.result, error)
-            slow = turn >= SLOW_REPEATS and time.perf_counter() - started > SLOW_SECONDS
+            enough = turn >= max(SLOW_REPEATS, repeats // 2)
+            slow = enough and time.perf_counter() - started > SLOW_SECONDS
             if slow or entrant.result.status != "ok":
                 running.remove(entrant)
     return [_summary(entrant.result, entrant.figures) for entrant in entrants]
