@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from ragzarr.dataset.dataset import Dataset
-from ragzarr.dataset.joining import inside
 from ragzarr.dataset.tensorview import TensorView
 from ragzarr.dataset.views import Readable, bases
 from ragzarr.dataset.viewtensor import ViewTensor
+from ragzarr.format.keys import inside
 
 
 def shard_rows(dataset: Readable, names: Iterable[str]) -> int:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from ragzarr.commit.snapshot import Snapshot
 from ragzarr.commit.staging import Staging
 from ragzarr.dataset.dataset import Dataset
-from ragzarr.dataset.joining import inside
 from ragzarr.dataset.session import WriteSession
 from ragzarr.dataset.transaction import Transaction
 from ragzarr.format import keys, strictjson
+from ragzarr.format.keys import inside
 from ragzarr.format.layout import Layout, better_layout, choose_layout
 from ragzarr.format.manifest import Manifest, TensorMeta
 from ragzarr.format.types import Ints, ShardKey

@@ -15,7 +15,6 @@ from ragzarr.compute.pieces import Blueprint, Pile
 from ragzarr.compute.schedulers import Runner
 from ragzarr.dataset import lifecycle
 from ragzarr.dataset.dataset import Dataset
-from ragzarr.dataset.joining import inside
 from ragzarr.dataset.replay import refuse_clash
 from ragzarr.dataset.session import WriteSession
 from ragzarr.dataset.transaction import Transaction
@@ -31,6 +30,7 @@ from ragzarr.errors import (
     TensorNameError,
 )
 from ragzarr.format import keys
+from ragzarr.format.keys import inside
 from ragzarr.format.manifest import Manifest
 from ragzarr.schema.catalog import Catalog
 from ragzarr.storage.base import Storage

@@ -22,12 +22,13 @@ def in_blocks(
     """Each block of the rows that there are now, with what `read` gives for it."""
     sizes = partial(session.read, reading.row_bytes, names)
     everything = range(session.view.length)
-    if not session.storage.remote:
-        return ((rows, read(rows)) for rows in rowwise.blocks(everything, sizes))
-    blocks = rowwise.blocks(everything, sizes, look_ahead=_REMOTE_ROWS)
-    if session.mode != "r":  # its own writes must show
-        return ((rows, read(rows)) for rows in blocks)
-    return _ahead(session, blocks, read)
+    if session.storage.remote:
+        blocks = rowwise.blocks(everything, sizes, look_ahead=_REMOTE_ROWS)
+        if session.mode == "r":  # a writable handle's own writes must show
+            return _ahead(session, blocks, read)
+    else:
+        blocks = rowwise.blocks(everything, sizes)
+    return ((rows, read(rows)) for rows in blocks)
 
 
 def _ahead(

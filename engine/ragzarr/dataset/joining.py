@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from ragzarr.errors import SchemaError
+from ragzarr.format.keys import inside
 from ragzarr.format.spec import Spec
 from ragzarr.format.types import Shape
 from ragzarr.schema.catalog import Catalog
@@ -32,11 +33,6 @@ class Contents(NamedTuple):
         }
         specs = {name: self.specs[name] for name in names if name in kept}
         return self._replace(specs=specs, fields=fields)
-
-
-def inside(name: str, group: str) -> bool:
-    """Whether it is that tensor, or lies in that field or group."""
-    return f"{name}/".startswith(f"{group}/")
 
 
 def join(parts: Sequence[Contents]) -> Contents:

@@ -9,13 +9,14 @@ import numpy as np
 
 from ragzarr.dataset import reading, rowmap
 from ragzarr.dataset.dataset import Dataset
-from ragzarr.dataset.joining import Contents, inside, join
+from ragzarr.dataset.joining import Contents, join
 from ragzarr.dataset.rowmap import RowMap
 from ragzarr.dataset.rowwise import Parts, blocks, each_row, each_sample, interleave
 from ragzarr.dataset.view import View
 from ragzarr.dataset.viewtensor import ViewTensor, read_only
 from ragzarr.errors import ArgumentError, RowError
 from ragzarr.format import strictjson
+from ragzarr.format.keys import inside
 from ragzarr.format.types import Ints, Rows
 from ragzarr.schema.catalog import Catalog
 from ragzarr.tensor.indexing import select_rows

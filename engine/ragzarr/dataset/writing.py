@@ -27,10 +27,6 @@ def checked_length(length: Any) -> int:
         raise ArgumentError(str(error)) from None
 
 
-def _inside(name: str, group: str) -> bool:
-    return f"{name}/".startswith(f"{group}/")
-
-
 def _require_writable(transaction: Transaction, name: str) -> None:
     """The name must be a field's, or that of a tensor outside the known fields."""
     if not transaction.fields:
@@ -41,11 +37,11 @@ def _require_writable(transaction: Transaction, name: str) -> None:
         catalog.refuse_foreign([name])
         return
     for field in catalog.fields:
-        if _inside(name, field):
+        if keys.inside(name, field):
             raise TensorNameError(
                 f'"{name}" lies inside the field "{field}", which is changed only as a whole.'
             )
-    catalog.refuse_foreign(each for each in catalog.foreign if _inside(each, name))
+    catalog.refuse_foreign(each for each in catalog.foreign if keys.inside(each, name))
     raise transaction.unknown(name)
 
 
@@ -68,7 +64,7 @@ def _leaves(transaction: Transaction, given: Mapping[str, Any]) -> Iterator[tupl
     for name, value in flatten(given):
         members = [name]
         if value is None and name not in (names := catalog_of(transaction).tensors):
-            members = [each for each in names if _inside(each, name)] or members
+            members = [each for each in names if keys.inside(each, name)] or members
         yield from ((member, value) for member in members)
 
 
@@ -310,7 +306,7 @@ def add_tensor(transaction: Transaction, name: Any, declared: Any) -> None:
     present.refuse_foreign(
         tensor
         for tensor, field in present.foreign.items()
-        if any(_inside(each, field) for each in added.specs)
+        if any(keys.inside(each, field) for each in added.specs)
     )
     keys.check_names([*present.tensors, *added.tensors])
     transaction.add({each: TensorMeta.new(spec) for each, spec in added.specs.items()})
@@ -321,7 +317,7 @@ def add_tensor(transaction: Transaction, name: Any, declared: Any) -> None:
 def drop_tensor(transaction: Transaction, name: str) -> None:
     """A tensor or a field, or all that lie in the group of that name."""
     catalog = catalog_of(transaction)
-    names = [each for each in catalog.tensors if _inside(each, name)]
+    names = [each for each in catalog.tensors if keys.inside(each, name)]
     for each in names or [str(name)]:
         _require_writable(transaction, each)
     for each in names:

@@ -51,6 +51,7 @@ class ChunkCodec:
         self.compression = compression
         self.padded = math.prod(tile) * dtype.itemsize
         self.zstd = compression in ("auto", None, "zstd")
+        self.always_compresses = compression not in ("auto", None)
         self.alignment = min(dtype.itemsize, 8)
         self._inner = tile[1:]
         self.step = math.prod(self._inner) * dtype.itemsize  # bytes along the first axis
@@ -116,9 +117,9 @@ class ChunkCodec:
     ) -> Array:
         """The part in `memory[start:stop]`, whose checksum the caller has checked.
 
-        The chunk's bytes are used up: where they are aligned, the result is a view of them,
-        unless `out`, a new array of that shape, is given. Raises ValueError if the chunk is not
-        what `shape` says.
+        The chunk's bytes are used up: where they are aligned, the result is a view of them.
+        `out` is a new array to decode into, for a chunk that is not `looks_flat`. Raises
+        ValueError if the chunk is not what `shape` says.
         """
         head: object = memory[start : start + frames.HEADER]
         if not (self.zstd and head == self._head):
@@ -140,7 +141,7 @@ class ChunkCodec:
                     frames.join_flat(memoryview(memory)[start:stop], real)
             if whole:
                 part = np.ndarray(shape, self.dtype, memory, first)
-                return part if out is None and not first % self.alignment else part.copy()
+                return part.copy() if first % self.alignment else part
         raise ValueError(f"it does not hold the shape {shape} that the sidecar records")
 
     def _decode_general(self, frame: memoryview, shape: Shape, out: Array | None = None) -> Array:

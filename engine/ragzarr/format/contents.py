@@ -32,14 +32,14 @@ def plain_slots(codec: ChunkCodec, index: Ints, heights: Ints) -> Array:
 class _Slots:
     """Some of a shard's slots, with a quick way from a range of slots to a range of these."""
 
-    __slots__ = ("_before", "numbers")
+    __slots__ = ("_quick", "numbers")
 
     def __init__(self, chosen: Array) -> None:
         self.numbers = np.flatnonzero(chosen)
-        self._before = self.numbers.data
+        self._quick = self.numbers.data  # gives Python ints
 
     def among(self, slots: slice) -> slice:
-        return slice(bisect_left(self._before, slots.start), bisect_left(self._before, slots.stop))
+        return slice(bisect_left(self._quick, slots.start), bisect_left(self._quick, slots.stop))
 
 
 class Contents:

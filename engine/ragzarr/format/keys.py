@@ -73,6 +73,11 @@ def temporary() -> str:
     return f"{TEMPORARY}/{new_id()}"
 
 
+def inside(name: str, group: str) -> bool:
+    """Whether it is that tensor, or lies in that field or group."""
+    return f"{name}/".startswith(f"{group}/")
+
+
 def parents(name: str) -> list[str]:
     """The groups above `name`, outermost first, without the root."""
     parts = name.split("/")

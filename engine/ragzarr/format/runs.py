@@ -1,4 +1,4 @@
-"""Encodes many small flat frames at once, with no Python statement run for each.
+"""Encodes many small flat frames at once. Stored ones take no Python statement each.
 
 This is a shortcut for `ChunkCodec.encode`, and writes the same bytes.
 """

@@ -15,6 +15,7 @@ from ragzarr.errors import (
     Error,
     SchemaError,
 )
+from ragzarr.format import keys
 from ragzarr.format.spec import Spec
 from ragzarr.format.types import Array, Rows
 from ragzarr.schema.declare import Tensor, as_tensor, parse_declarations, tensors_of
@@ -39,7 +40,7 @@ class Catalog:
         for name, document in documents.items():
             from ragzarr.schema.fields import restore
 
-            inside = [each for each in specs if f"{each}/".startswith(f"{name}/")]
+            inside = [each for each in specs if keys.inside(each, name)]
             field = restore(document, {each[len(name) :]: specs[each] for each in inside})
             if field is not None:
                 self.fields[name] = field

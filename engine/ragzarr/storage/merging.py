@@ -9,7 +9,7 @@ from ragzarr.storage.base import Blob, Span
 
 # Fetching a gap for nothing costs less time than another request. Wide ones cost bandwidth and
 # memory that a caller would notice, so they are rationed.
-_NARROW = 32 * 2**10
+BRIDGED = 32 * 2**10  # a gap up to this needs no ration
 _WIDE = 512 * 2**10
 _WASTE_IN_REQUEST = 2**20
 _WASTE_IN_PLAN = 4 * 2**20
@@ -59,7 +59,7 @@ def _after_wide_gaps(spans: Sequence[Span], places: list[int]) -> set[int]:
     gaps = []
     for before, position in pairwise(places):
         (blob, start, length), (other, following, _) = spans[before], spans[position]
-        if blob is other and _NARROW < (gap := following - start - length) <= _WIDE:
+        if blob is other and BRIDGED < (gap := following - start - length) <= _WIDE:
             gaps.append((gap, position))
     gaps.sort()
     affordable = bisect_right(list(accumulate(gap for gap, _ in gaps)), _WASTE_IN_PLAN)
@@ -68,5 +68,5 @@ def _after_wide_gaps(spans: Sequence[Span], places: list[int]) -> set[int]:
 
 def _joins(request: Request, start: int, stop: int, *, wide: bool) -> bool:
     gap = start - request.stop
-    near = gap <= _NARROW or (wide and request.wasted + gap <= _WASTE_IN_REQUEST)
+    near = gap <= BRIDGED or (wide and request.wasted + gap <= _WASTE_IN_REQUEST)
     return near and stop <= max(request.start + _MOST, request.stop)

@@ -41,13 +41,13 @@ def damaged(shard: Shard, start: int, cause: object) -> CorruptionError:
 
 def worth_threads(codec: ChunkCodec, length: int) -> bool:
     """Whether chunks of this mean length gain from threads. With less, they queue for the GIL."""
-    return length > (96 if codec.compression in (None, "auto") else 16) * 1024
+    return length > (16 if codec.always_compresses else 96) * 1024
 
 
 def fetch(codec: ChunkCodec, chunk: Chunk, blob: Blob, out: Array | None = None) -> Any:
     """The part or the stored bytes, or None if the shard has been replaced.
 
-    `out` is a new array to decode into.
+    `out` is as for `ChunkCodec.decode`.
     """
     _, start, length, shape = chunk
     memory: bytearray | memoryview
@@ -55,7 +55,7 @@ def fetch(codec: ChunkCodec, chunk: Chunk, blob: Blob, out: Array | None = None)
         if length < _COPY_BELOW:
             memory, at = bytearray(LEAD) + blob.read(start, length), LEAD
         else:
-            viewed = shape is None or (out is None and codec.looks_flat(shape, length))
+            viewed = shape is None or codec.looks_flat(shape, length)
             memory, at = blob.take(start, length, briefly=not viewed)
     except ChangedError:
         return None

@@ -34,7 +34,6 @@ class Rewrite:
         self._array, self._earlier, codec = array, earlier, array.codec
         self._index = shards.empty_index(array.meta.slots)
         self._offset = 0
-        self._compress = codec.compression not in (None, "auto")
         self._values, self._sizes = parts.values, parts.sizes
         self._places = np.zeros(array.meta.slots, np.int64)  # of each slot's value
         self._places[parts.slots] = np.arange(len(parts.slots))
@@ -45,7 +44,7 @@ class Rewrite:
         if not parts.arrays:
             small &= [isinstance(each, np.ndarray) for each in parts.values]
         kinds[parts.slots] = np.where(small, _SMALL, _OTHER) * (parts.sizes > 0)
-        step = _COMPRESS_BYTES if self._compress else _ENCODE_BYTES
+        step = _COMPRESS_BYTES if codec.always_compresses else _ENCODE_BYTES
         groups[parts.slots] = np.cumsum(parts.sizes) // step
         if earlier:
             starts, lengths = earlier.index[kinds == _KEPT].T
@@ -83,7 +82,7 @@ class Rewrite:
 
     def _encoded(self) -> Iterator[_Made]:
         steps = [step for step in self.steps if step[0] != _KEPT]
-        if not self._compress:
+        if not self._array.codec.always_compresses:
             return map(self._encode, steps)
         sizes = [self._sizes[self._places[slots]].sum() for _, slots in steps]
         numbers = np.cumsum(sizes, dtype=np.int64) // (_HELD_BYTES * threads.count())

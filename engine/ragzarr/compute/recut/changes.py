@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ragzarr.dataset.joining import Contents, inside
+from ragzarr.dataset.joining import Contents
 from ragzarr.dataset.view import View
 from ragzarr.dataset.views import contents
 from ragzarr.errors import ArgumentError, SchemaError
+from ragzarr.format.keys import inside
 from ragzarr.format.layout import choose_layout
 from ragzarr.format.spec import Spec
 from ragzarr.schema.catalog import Catalog

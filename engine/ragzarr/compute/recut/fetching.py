@@ -11,10 +11,9 @@ from ragzarr.format.checksum import INTACT, all_intact, crc32c
 from ragzarr.format.grid import stretches
 from ragzarr.format.types import Ints, Shape, scratch
 from ragzarr.storage.base import ChangedError
+from ragzarr.storage.merging import BRIDGED
 from ragzarr.tensor.fetching import Shard, damaged
 from ragzarr.tensor.shardset import RETRIES, ShardSet
-
-BRIDGED = 32 * 1024  # the longest gap that a request to a bucket reads across
 
 
 def fetch(array: ShardSet, place: Shape, chunks: Ints, keys: Ints, step: int) -> Iterator[Frames]:

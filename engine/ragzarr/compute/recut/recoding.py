@@ -8,10 +8,10 @@ import numpy as np
 
 from ragzarr.compute.recut import sources
 from ragzarr.compute.recut.batches import OVERHEAD, Frames, cuts, volumes
-from ragzarr.compute.recut.fetching import BRIDGED
 from ragzarr.format import grid, runs
 from ragzarr.format.chunks import ChunkCodec
 from ragzarr.format.types import Array, Buffer, Ints, Shape
+from ragzarr.storage.merging import BRIDGED
 from ragzarr.tensor.column import Column
 from ragzarr.tensor.indexing import compact
 
